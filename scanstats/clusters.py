@@ -45,8 +45,9 @@ class Cluster:
 
 
 class Scan:
-    """A statistic and a search, bound to data: it finds the best clusters and tests them. A
-    reported score is `weight` times the searched value, plus `offset`. `marks` bans nodes."""
+    """One scan of a data set: it finds the highest-scoring clusters of nodes, and tests their
+    significance. Scores are reported as `weight` times the search's objective, plus `offset`.
+    `marks` flags the nodes that no cluster may include."""
 
     intervals = Intervals()
 
@@ -188,8 +189,8 @@ class Scan:
 
 
 def _in_growing_order(search: Search, nodes: NodeNumbers) -> Array:
-    """Order a set for `grow`: its window's centre first, and each later node beside an earlier
-    one."""
+    """Order a set of nodes as the start of a greedy search (`grow`), each adjacent to an earlier
+    one. If sets must lie near a centre, the first is a node that can be this set's centre."""
     space, members = search.space, set(nodes.tolist())
     windows = Map(space.window_starts, space.windows)
     first = next(v for v in nodes if not len(space.windows) or members <= {*windows.beside(v)})

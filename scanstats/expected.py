@@ -178,7 +178,8 @@ class Labelled:
 
     @property
     def trials(self) -> Array:
-        """The cases and controls of each cell."""
+        """The Bernoulli model's number of trials, cases plus controls, at each node, or each period
+        and node."""
         return self._summed(lambda people, _: people)
 
     @property
@@ -187,7 +188,8 @@ class Labelled:
         return self._summed(lambda people, cases: people * cases / people.sum())
 
     def draw(self, random: np.random.Generator) -> Array:
-        """Simulate each cell's cases, by shuffling the labels within each stratum."""
+        """Simulate case counts by period and node under the null hypothesis, by shuffling who is a
+        case and who is a control within each stratum."""
         return self._summed(random.multivariate_hypergeometric)
 
     def _summed(self, of_stratum: Callable[[Array, int], Array]) -> Array:

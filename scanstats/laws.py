@@ -74,12 +74,13 @@ def best_ratio(law: int, y: float, m: float, r: float) -> float:
 def fit(
     y: Array, m: Array, r: Array, nodes: NodeNumbers, size: int, low: float, high: float
 ) -> tuple[float, float]:
-    """Fit one log relative risk η, from `low` to `high`, to `nodes[:size]` under the curved law.
+    """Fit one log relative risk η, from `low` to `high`, to the counts `y` and means `m` of
+    `nodes[:size]`. The counts are negative binomial of size `r`, or binomial with -`r` trials.
 
     Returns η and the log-likelihood ratio there.
 
-    The estimate is a mean of y / m with weights that depend on it, and lies among the nodes' own.
-    Secant steps find it, within a bracket that is halved when they leave it.
+    The relative risk is a mean of y / m with weights that depend on it, so it lies within the range
+    of the nodes' y / m. Secant steps find it, within a bracket that is halved when they leave it.
     """
     least, most, count, mean = math.inf, -math.inf, 0.0, 0.0
     for i in range(size):

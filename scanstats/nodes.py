@@ -127,8 +127,8 @@ class Nodes:
 
     @cached_property
     def whole(self) -> "Nodes":
-        """The nodes without an axis of time, for constraints: baselines summed, and columns
-        averaged."""
+        """Return the scan's node data without its axis of time, for evaluating constraints on sets:
+        expected counts are summed over the periods, and attribute columns are averaged."""
         if self.periods is None:
             return self
         baselines = None if self.baselines is None else self.baselines.sum(axis=0)

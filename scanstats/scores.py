@@ -15,7 +15,9 @@ SUM, MEAN, BERK_JONES, CRITICISM, TIPPETT, TRUNCATED = range(NORMAL + 1, NORMAL 
 
 
 class Curve(NamedTuple):
-    """A score as a function of two sums over a set: a law's likelihood ratio, `SUM` or `MEAN`."""
+    """A formula that scores a node set from two sums over it, such as its observed and expected
+    counts: a distribution's log-likelihood ratio, the first sum alone (`SUM`), or the first over
+    the square root of the second (`MEAN`)."""
 
     kind: int
     sign: float = 1.0
@@ -38,10 +40,12 @@ class Guide(NamedTuple):
 
 
 class Score(NamedTuple):
-    """A statistic's data in the form that kernels score sets with.
+    """The per-node arrays and the constants of a scan statistic, from which compiled code scores a
+    set of nodes.
 
-    A likelihood ratio has each node's observation y, mean m and size r, and the range of η (see
-    `laws`). Other kinds have values or p-values in y.
+    A likelihood ratio has each node's observation y, mean m and size parameter r, and the allowed
+    range of η, the log relative risk or Normal shift (see `laws`). Other statistics have values or
+    p-values in y.
     """
 
     kind: int
@@ -61,9 +65,9 @@ class Score(NamedTuple):
 
 @tight
 def height(curve: Curve, a: float, b: float) -> float:
-    """Compute a set's score from its two sums `a` and `b`, such as its observed and expected
-    counts. A likelihood ratio on the side that is not sought is negated, which leads a search
-    back."""
+    """Compute a node set's score by the formula `curve` from two sums over the set, `a` and `b`,
+    such as its observed and expected counts. The likelihood ratio of a deficit is negated when an
+    excess is sought, and vice versa, to steer a search away from it."""
     kind, sign, bend, total = curve
     if kind == SUM:
         return a
@@ -80,9 +84,11 @@ def height(curve: Curve, a: float, b: float) -> float:
 
 @tight
 def exact(score: Score, nodes: NodeNumbers, size: int, spare: Array, rough: bool) -> float:
-    """Compute the true score of the set `nodes[:size]`. `spare` is scratch space, a number a node.
+    """Compute the scan statistic `score` of the set `nodes[:size]`. `spare` is scratch space, a
+    number a node.
 
-    Refitting all other nodes takes a pass over the map, which `rough` replaces by a parabola.
+    Some likelihood ratios refit the nodes outside the set, which takes a pass over all nodes. With
+    `rough`, a quadratic approximation replaces that pass.
     """
     if score.kind <= NORMAL:
         return _likelihood(score, nodes, size, spare, rough)

@@ -39,8 +39,8 @@ class Space(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The terms of the objective beside the score, λΦ(S): a prior, and unit costs for
-    compactness."""
+    """The terms λΦ(S) that a scan adds to the score of a set of nodes S: a prior for each node, and
+    the weights of penalties for sets that are not compact."""
 
     prior: Array
     """What each node adds to the objective if it is in the set."""
@@ -54,7 +54,8 @@ class Terms(NamedTuple):
 
 
 def open_space(graph: Map, most: int | None) -> Space:
-    """Build the space that allows any connected set of at most `most` nodes."""
+    """Build the constraints for a scan that may choose any connected set of at most `most`
+    nodes."""
     nodes = len(graph.starts) - 1
     quotas = np.empty((nodes, 0)), np.empty(0), np.empty(0)
     windows = np.empty(0, np.int64), np.empty(0, np.int32)
@@ -75,8 +76,9 @@ def has_compactness(terms: Terms) -> bool:
 def joining(
     space: Space, terms: Terms, marks: Marks, nodes: NodeNumbers, size: int
 ) -> tuple[float, int]:
-    """Return two effects of adding `nodes[size]` to the set `nodes[:size]`: its prior less its pair
-    costs, and the change in the number of edges that leave the set."""
+    """Return two effects of adding the node `nodes[size]` to the cluster `nodes[:size]`: the node's
+    prior weight less its pairwise compactness costs with the members, and the change in the number
+    of edges that leave the cluster."""
     node = nodes[size]
     gain, cut = terms.prior[node], 0
     for i in range(size if len(terms.pairs) else 0):
@@ -91,7 +93,10 @@ def joining(
 def shape_cost(
     space: Space, terms: Terms, nodes: NodeNumbers, size: int, cut: int, spare: Array
 ) -> float:
-    """Compute a set's lasso, Laplacian and Steiner costs. `spare` is scratch, a number a node."""
+    """Return the penalty on the set `nodes[:size]` for not being compact. It is a weighted sum of
+    `cut`, the number of edges that leave the set (lasso), that number normalised by size
+    (Laplacian), and the length of a tree that joins the set (Steiner). `spare` is scratch, a number
+    a node."""
     cost, count = terms.lasso * cut, len(terms.prior)
     if terms.laplacian > 0 and size < count:
         cost += terms.laplacian * cut * count / (size * (count - size))
@@ -149,8 +154,9 @@ def spend(space: Space, used: Array, node: int, sign: float) -> None:
 
 @tight
 def falls_short(space: Space, used: Array, held: int) -> bool:
-    """Whether a set still lacks a required node, or is below a lower limit on a sum. It has `held`
-    of the required nodes, and its sums are `used`."""
+    """Whether a candidate cluster is not yet allowed: it lacks a required node, or a constrained
+    total, such as its population, is below its minimum. `held` counts the required nodes in it, and
+    `used` has its totals."""
     short = held < space.needed
     for j in range(len(used)):
         short |= used[j] < space.lows[j]

@@ -92,8 +92,9 @@ class Study(Scan):
     def _during(
         self, statistic: Statistic, interval: Interval, taken: Array | None
     ) -> tuple[Statistic, Array]:
-        """Return the statistic within an interval, and marks that ban the nodes already taken in
-        it."""
+        """Return the statistic restricted to one time interval, and per-node flags for its search.
+        They ban the nodes that an earlier cluster holds during the interval, as `taken` says by
+        period and node."""
         marks = self.marks.copy()
         if taken is not None:
             marks[taken[slice(*interval)].any(axis=0)] = BANNED
@@ -150,8 +151,9 @@ class Study(Scan):
         return [Interval(*row) for row in chosen.tolist()]
 
     def _proven(self, best: BestSet, taken: Array, limit: TimeLimit) -> tuple[BestSet, float]:
-        """Run the exact search in every time interval, within a time `limit`. Returns the best set,
-        and an upper bound on the score of any other."""
+        """Prove or improve the `best` cluster so far, by exact search in every time interval within
+        a time `limit`. Returns the best cluster, and an upper bound on the score of any other.
+        `taken` marks, by period and node, what earlier clusters hold."""
         bound, late = best.value, 0
         for interval in self.intervals.every():
             late += limit.spent

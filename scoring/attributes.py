@@ -168,7 +168,8 @@ def hardly_varies(values: Array) -> bool:
 
 
 def fit(columns: Columns, nodes: NodeNumbers) -> Scaling:
-    """Choose attributes and their scales from the values that `nodes` have now."""
+    """Choose the node attributes that outlier scoring will compare, and how to scale each so that
+    differences lie in [0, 1], from the values that `nodes` have now."""
     raw = {name: column[nodes] for name, column in columns.items()}
     raw = {name: column for name, column in raw.items() if not np.isnan(column).all()}
     groups = {name: group for group in _one_hot_groups(raw) for name in group.columns}

@@ -112,7 +112,8 @@ class Driver:
 
     @property
     def backlogged(self) -> bool:
-        """Whether merged events wait to be applied."""
+        """Whether some events have been read from the sources and merged by time, but not yet
+        applied by the engine."""
         return self._release is not None
 
     @property
@@ -251,8 +252,9 @@ class Driver:
 
     @contextmanager
     def _completing(self, *, noted: bool = True) -> Iterator[None]:
-        """When the `with` block ends, pass the alerts that it raised to `Engine.complete` as one
-        group. If `noted`, journal that call; an `Apply` step includes it already."""
+        """When the `with` block ends, have `Engine.complete` group the alerts raised in it into
+        episodes and add their configured fields. If `noted`, record that call in the recovery
+        journal; the journal's entry for applying a batch (`Apply`) implies it already."""
         alerts, first = self.pending.alerts, len(self.pending.alerts)
         yield
         if len(alerts) > first:

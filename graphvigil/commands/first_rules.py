@@ -212,7 +212,8 @@ def _rare_amount(
 
 
 def _batch(edges: TimedEdges, name: str, amounts: Array, rows: Indices) -> Batch:
-    """Return some of the edges as events, with their amounts under `name`."""
+    """Build a batch of edge events from the `edges` at the indices `rows`, each with its value from
+    `amounts` as the attribute `name`."""
     nodes, codes = np.unique([edges.sources[rows], edges.targets[rows]], return_inverse=True)
     batch = Batch.blank(len(rows), EDGE, [*map(str, nodes.tolist()), name])
     (batch["node"][:], batch["target"][:]) = codes.reshape(2, -1)

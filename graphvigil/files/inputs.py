@@ -131,7 +131,9 @@ class Inputs:
         return untimed and any(one.kind == "edges" and len(one) for one in self.each)
 
     def source(self, now: float, *, named: bool = True) -> BatchSource:
-        """Return a source that merges the inputs by time. See `Input.batches` for `named`."""
+        """Return one event source that merges all the input files by time. If `named`, each event
+        that a scan counts gets an id from its file's content and its line, so a file given twice
+        counts once."""
         inputs = [
             Finite(one.name, map(self._earlier, one.batches(named=named)), one.is_timed)
             for one in self.each

@@ -67,8 +67,8 @@ class _Part(CPUDispatcher):  # type: ignore[misc]
     """The version of a kernel that other kernels call, which has no machine code of its own."""
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        """Resolve a call so that one version serves all constants and all widths of signed
-        integer."""
+        """Resolve the types of a call from one Numba function to another, widening them so that one
+        compiled version serves all constants and all widths of signed integer."""
         found = super().get_call_template(tuple(map(_widened, args)), kws)
         models = self.targetctx.data_model_manager
         results = (models[signature.return_type] for signature in self.nopython_signatures)
@@ -102,12 +102,15 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
 
     @property
     def codegen(self) -> Any:
-        """Numba's code generator, or a dummy until there is machine code to hold an environment."""
+        """Numba's code generator for this function. Until its machine code has been emitted, this
+        is a stub that ignores `set_env`, as there is no code yet to attach a Numba environment
+        to."""
         return self._codegen if self._wrapper else SimpleNamespace(set_env=lambda *_: None)
 
     def get_pointer_to_function(self, name: str) -> int:
-        """Emit machine code if need be, and return the address of the wrapper that Python calls, or
-        0."""
+        """Return the address of the compiled wrapper `name`, through which Python calls a Numba
+        function, or 0 if this library does not define it. The machine code is emitted at the first
+        such request."""
         self._ensure_finalized()
         functions = {function.name: function for function in self.get_defined_functions()}
         if not functions.pop(name, None):

@@ -1,4 +1,4 @@
-"""The decorators that compile kernels."""
+"""The decorators that compile numerical functions (kernels) with Numba, and cache them on disk."""
 
 import logging
 import re

@@ -35,7 +35,8 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 
 
 class Evaluator:
-    """Computes symbols on the data of some nodes, with a method for each operation of a `Field`."""
+    """Evaluates the symbolic expressions of a scan model's program (APDL) on the nodes' data, as
+    arrays. Each operation of a `Field`, a symbol with a value at every node, has a method here."""
 
     def __init__(self, nodes: Nodes) -> None:
         self.nodes, self._count = nodes, len(nodes.ids)

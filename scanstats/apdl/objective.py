@@ -64,7 +64,8 @@ class Objective:
         return not (self.costs or self.prior.terms)
 
     def terms(self, data: Evaluator, connected: bool) -> Terms:
-        """Compute the prior and the compactness costs on the data, divided by the statistic's
+        """Compute from the data what a scan's objective has beside its statistic: each node's
+        prior, and the penalties on sets that are not compact. All are divided by the statistic's
         weight."""
         nodes, count = data.nodes, len(data.nodes.ids)
         lasso, laplacian, steiner, hops, distance = (

@@ -38,7 +38,8 @@ def located(place: Location) -> Iterator[None]:
 
 
 def summed(number: Polynomial) -> tuple[Polynomial, Polynomial] | None:
-    """Split a sum over S into what each member adds and a constant. None if it is no such sum."""
+    """Split a symbolic expression that is a sum over the nodes of the sought set, plus a constant,
+    into each node's term and that constant. Return None if it has any other form."""
     parts = number.linear()
     if parts is None:
         return None

@@ -1,8 +1,9 @@
-"""Derives the likelihood ratio from the distributions that a program states.
+"""Derives a scan statistic's likelihood ratio from the distributions stated in a program in APDL,
+the language for scan statistics.
 
-The null is the hypothesis under which S makes no difference. If its mean is known, the alternative
-must keep that mean outside S, and scale or shift it inside. If its mean has an unknown level, the
-alternative must have one such level outside S and another inside.
+The null is the hypothesis under which the sought set of nodes, S, makes no difference. If its mean
+is known, the alternative must keep that mean outside S, and scale or shift it inside. If its mean
+has an unknown level, the alternative must have one such level outside S and another inside.
 """
 
 import math
@@ -24,8 +25,9 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The likelihood ratio that a program states, with its quantities still as symbols. `mean` is
-    the null's mean, or a binomial's probability. A Normal's mean moves along `step`."""
+    """The likelihood ratio that an APDL program's distributions imply, with its quantities still as
+    symbols. `mean` is the mean under the null hypothesis, or a binomial's probability. Under the
+    alternative, a Normal's mean is shifted by a multiple of `step`."""
 
     test: Test
     observed: Polynomial
@@ -98,8 +100,10 @@ def _affine(number: Polynomial, law: Law) -> tuple[Polynomial, Atom | None, Poly
 
 
 def _spread(null: Law, inside: Law, outside: Law, unknowns: "_Unknowns") -> tuple[Polynomial, bool]:
-    """Return the distributions' shared size, trials or deviation, and whether its scale is
-    fitted."""
+    """Check that a scan model's three distributions (the null, and the alternative inside and
+    outside the cluster) differ only in their mean, and return their other parameter: the negative
+    binomial's size, the binomial's trials or the Normal's standard deviation. Also return whether
+    its scale must be estimated."""
     family = null.distribution.family
     if family == "Poisson":
         return ONE, False
@@ -201,7 +205,8 @@ class _Unknowns:
                 self.range(atom)
 
     def range(self, unknown: Atom) -> Range:
-        """Return the range that the constraints allow an unknown, with both its ends included."""
+        """Return the closed interval that a model's constraints, such as `q > 1`, allow one of its
+        unknown parameters."""
         low, high = _ANY
         for bound, parts in self._parts.items():
             if parts.keys() - {None} == {unknown}:
@@ -224,7 +229,8 @@ class _Unknowns:
             raise ApdlError(bound.place, cause, "hold it only above 0, or compare q_in with q_out")
 
     def order(self, first: Atom, second: Atom) -> Range:
-        """Return the range of `first` minus `second`, by the constraints that compare the two."""
+        """Return the interval in which the difference of two unknown parameters, `first` minus
+        `second`, must lie by the model's constraints that compare the two."""
         low, high = _ANY
         for bound, parts in self._parts.items():
             if parts.keys() == {first, second} and parts[first] == -parts[second]:

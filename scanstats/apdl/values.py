@@ -18,14 +18,16 @@ class NodeColumn:
 
 @dataclass(frozen=True)
 class LoopNode:
-    """The variable of an APDL `for`, which stands for any node in S, or for any outside it."""
+    """The variable of a `for` loop in APDL, the language of scan models. It stands for any node
+    inside the cluster being sought, S, or for any node outside it."""
 
     inside: bool
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """One of a program's two hypotheses, numbered 0 and 1 in the order written."""
+    """One of the two hypotheses, null and alternative, that a scan's APDL program compares. They
+    are numbered 0 and 1 in the order written."""
 
     number: int
 
@@ -61,7 +63,9 @@ class Bound:
 
 @dataclass(frozen=True)
 class Everywhere:
-    """A constraint that every node is in `members`, which is how nodes are required or banned."""
+    """A constraint on the cluster being sought, which says that every node must meet the condition
+    `members`. That condition differs for nodes inside and outside the cluster, so it can require or
+    ban nodes."""
 
     place: Location
     members: Members

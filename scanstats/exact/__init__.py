@@ -1,9 +1,10 @@
-"""Proves that a set is the best, or finds a better one.
+"""The exact search of a scan: proves that a set of nodes has the highest score, or finds a better
+one.
 
-A statistic covers its parameters with boxes, in each of which a few planes lie above the score. A
-box is dropped if even its heaviest nodes, connected or not, cannot beat the best set. It is split
-while its planes overshoot by much. What remains is linear: small sets are searched by branch and
-bound, and large ones by an integer programme.
+The statistic's parameter space is covered by boxes, in each of which a few linear functions of the
+set bound the score from above. A box is dropped if even its heaviest nodes, connected or not,
+cannot beat the best set. It is split while its bounds overshoot by much. What remains is linear:
+small sets are searched by branch and bound, and large ones by an integer programme.
 """
 
 import heapq
@@ -45,10 +46,12 @@ class Proof:
 
 
 def _branches(search: Search) -> bool:
-    """Whether a proof uses branch and bound, and not the integer programme.
+    """Whether the exact search for the best cluster should use branch and bound, and not an integer
+    programme.
 
-    The programme has no terms over all pairs, nor a ratio. Branching's bound is blind to a
-    shortfall where every node is in reach.
+    Only branch and bound handles objectives with a ratio, or with terms over all pairs of nodes.
+    Otherwise it serves for small sets, unless they may be disconnected and must reach a minimum
+    total, which its bound cannot use.
     """
     space, terms = search.space, search.terms
     if terms.laplacian or len(terms.pairs) or len(terms.hops):
@@ -137,16 +140,19 @@ class _Prover:
             heapq.heappush(self._queue, entry)
 
     def _linear(self, plane: Plane) -> tuple[Array, float, tuple[int, int]]:
-        """Add the objective's prior and a Steiner cost of at least |S| - 1 to a linear bound on the
-        score. Returns the bound's node weights, constant and range of set sizes."""
+        """Turn `plane`, a linear upper bound on a node set's score, into a bound on the whole
+        objective, by adding the nodes' priors and charging for the |S| - 1 edges that a tree
+        joining the set S needs at least. Returns the bound's node weights, constant and range of
+        set sizes."""
         self._budget.spend(_CALL + len(self._marks))
         space, terms = self._search.space, self._search.terms
         sizes = max(plane.least, space.least), min(plane.most, self._most)
         return plane.weights + terms.prior - terms.steiner, plane.constant + terms.steiner, sizes
 
     def _relaxed(self, plane: Plane, marks: Marks | None = None) -> tuple[float, Array]:
-        """Return the weight and nodes of the heaviest set of an allowed size, ignoring other
-        constraints."""
+        """Return the highest value of `plane`, a linear upper bound on the score, over node sets of
+        an allowed size, and the nodes of that set. Other constraints, such as connectivity, are
+        ignored."""
         weights, constant, (least, most) = self._linear(plane)
         nodes = self._open if marks is None else np.flatnonzero(marks == OUTSIDE)
         if least > min(most, len(nodes)):
@@ -156,8 +162,9 @@ class _Prover:
         return constant + weights[nodes].sum(), nodes
 
     def _solve(self, box: Box) -> tuple[float, list[Box]]:
-        """Search one region of the statistic's parameters for a better set. Returns a bound on the
-        scores not yet ruled out there, and any smaller regions that it was split into."""
+        """Search exactly for a set of nodes that beats the best so far, within `box`: a range of
+        the statistic's parameters, such as the relative risk. Returns an upper bound on the scores
+        not yet ruled out there, and any smaller ranges that it was split into."""
         left, hard = -math.inf, []
         for plane in box.planes():
             for root, marks, later in self._roots(plane):
@@ -178,11 +185,12 @@ class _Prover:
         return left, []
 
     def _roots(self, plane: Plane) -> Iterator[tuple[int | None, Array, float]]:
-        """Split the search under one linear bound into subproblems, each with a root node: a set's
-        heaviest node, a required one, or the centre of its allowed neighbourhood.
+        """Split the exact search for the best cluster, under the linear upper bound `plane`, into
+        subproblems. Each has a root node that its sets must include: their node of highest weight,
+        a required one, or the centre of their allowed neighbourhood.
 
-        Yields the root, marks that ban the nodes left out, and a bound on this subproblem and all
-        later ones.
+        Yields the root, marks that ban the nodes left out, and an upper bound on the score in this
+        subproblem and all later ones.
         """
         space, marks, bound = self._search.space, self._marks.copy(), self._relaxed(plane)[0]
         weights, constant, (least, most) = self._linear(plane)
@@ -224,8 +232,9 @@ class _Prover:
         return self._relaxed(plane, marks)[0] if self._budget.spent else -math.inf
 
     def _reduced(self, plane: Plane, root: int | None, marks: Marks) -> tuple[float, Array]:
-        """Return a bound on the sets that hold `root`, and the nodes that a better set could
-        hold."""
+        """Prune one subproblem of the exact search for the best cluster. Return an upper bound on
+        the linear function `plane` over the node sets that include `root`, and the nodes that could
+        still be in a set that beats the best so far."""
         space, (weights, constant, _) = self._search.space, self._linear(plane)
         among, bound = marks == OUTSIDE, self._relaxed(plane, marks)[0]
         if space.connected and root is not None and bound > self._floor:

@@ -101,11 +101,12 @@ def explore(
     floor: float,
     meter: Array,
 ) -> tuple[float, Array]:
-    """Find the best set that holds `root`, by branch and bound. Returns its score and nodes, or
-    `floor` and no nodes if no set beats `floor`.
+    """Find the best-scoring node set that holds `root`, by branch and bound. Returns its score and
+    nodes, or `floor` and no nodes if no set beats `floor`.
 
-    `weights` include the prior. The nodes that may come next wait in `pool[firsts[d]:lasts[d]]`,
-    where d is the set's size. The work is abandoned once a budget's `meter` says so.
+    A set's score is at most `constant` plus its nodes' `weights`, which include the prior. The
+    candidates to extend a set of size d wait in `pool[firsts[d]:lasts[d]]`. The search is abandoned
+    once `meter` shows that its budget of work is spent or cancelled.
     """
     score, _, space, terms = task
     marks, chosen, pool, used = work.marks, work.chosen, work.frontier, work.used

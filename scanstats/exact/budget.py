@@ -38,7 +38,8 @@ class Budget:
         self.meter[0] -= steps
 
     def stop(self) -> None:
-        """End the proof, from any thread."""
+        """Make the exact search for the best cluster give up, as if its budget of work were spent.
+        Any thread may call this."""
         self.meter[1] = 1
 
 

@@ -29,11 +29,13 @@ Row = tuple[Array, Array, float, float]
 
 
 class Programme:
-    """The integer programme for the heaviest allowed set among the nodes `among`.
+    """The integer programme that finds the set of nodes with the greatest total weight, within the
+    nodes `among` and the scan's constraints.
 
     Its variables are those nodes, the arcs between them, and the arcs that leave the set.
 
-    `gains` is by node of the whole map, and each edge that is cut costs `lasso`.
+    `gains` has the weight of each node of the whole graph, and each edge that leaves the set costs
+    `lasso`.
     """
 
     def __init__(
@@ -149,7 +151,9 @@ class _Solver:
         )
 
     def solve(self, rows: list[Row], budget: Budget) -> tuple[float, Array | None]:
-        """Solve with any new `rows` added. Returns a bound, and the solution if it was finished."""
+        """Add any new linear constraints in `rows`, and solve the linear or integer programme
+        within `budget`. Returns an upper bound on the objective, and the variables' values if the
+        optimum was found."""
         model = self._model
         for columns, factors, low, high in rows[self._taken :]:
             budget.spend(_COEFFICIENT * (5 + len(columns)))

@@ -77,8 +77,8 @@ class Search:
         return objective(statistic.score, self.space, self.terms, members, len(nodes), marks, spare)
 
     def best(self, statistic: Statistic, marks: Marks) -> tuple[float, Array]:
-        """Return the value and nodes of the best set found outside the banned `marks`; empty if
-        none."""
+        """Search heuristically for the highest-scoring set of nodes, avoiding the nodes that
+        `marks` bans. Return its score and its nodes, which are empty if no set is found."""
         if self.sweeps(statistic):
             return self.swept([statistic], marks, Intervals())[0][:2]
         best, best_nodes = -math.inf, np.empty(0, np.int32)
@@ -107,7 +107,9 @@ class Search:
         intervals: Intervals,
         taken: Array | None = None,
     ) -> list[BestSet]:
-        """Find each statistic's best circle and interval, avoiding the cells that are `taken`."""
+        """For each statistic, try every circular cluster in every time interval, and return the
+        best. No cluster may include a node that `marks` bans, or a node in a period where it is
+        already `taken`."""
         assert isinstance(self.shapes, Circles)
         data = [statistic.summable() for statistic in statistics]
         return best_circles(self.shapes, self.space, marks, data, intervals, taken)
@@ -139,8 +141,9 @@ class Search:
         return value, nodes
 
     def _seeds(self, task: Task, marks: Marks) -> Array:
-        """Choose the nodes to grow sets from. A larger map gets more, if each takes a bounded
-        time."""
+        """Choose the most promising nodes from which to grow candidate clusters. A larger graph
+        gets more of them, provided that the time to grow each cluster does not depend on the
+        graph's size."""
         space, worth = self.space, promises(task, marks)
         local = space.connected and not self.demanding
         count = max(_SEEDS, len(marks) // 50) if local else _SEEDS

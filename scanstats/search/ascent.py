@@ -1,9 +1,11 @@
-"""A bound on the heaviest connected set that holds a root, by dual ascent (Wong, 1984).
+"""An upper bound on the weight of any connected node set that holds a root, by dual ascent (Wong,
+1984).
 
-A positive node counts only if the set takes a node of each ring that parts it from the root. So it
-pays from its weight toward the cost of all nodes of the nearest unpaid ring at once, until it
-reaches the root or has nothing left. What the positive nodes keep is the bound. A set weighs at
-least the unpaid cost of its nodes less than that, so the paid-up nodes are where to look.
+To include a node of positive weight, a set must cross each ring of negative nodes that parts it
+from the root. So each positive node spends its weight on cancelling the negative weights of all
+nodes of the nearest such ring at once, until it reaches the root or has nothing left. The weight
+that the positive nodes keep is the bound. A set falls short of the bound by at least its nodes'
+uncancelled weights, so good sets lie among the fully cancelled nodes.
 """
 
 import heapq

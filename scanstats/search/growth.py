@@ -47,12 +47,14 @@ def _helps(space: Space, used: Array, node: int, held: int) -> bool:
 def _reach(
     task: Task, work: Workspace, size: int, held: int, a: float, b: float, toll: float
 ) -> int:
-    """Write after `chosen[:size]` the cheapest path to a node that the constraints call for.
+    """Find the cheapest path from the growing cluster `work.chosen[:size]` to a node that helps it
+    meet a constraint, such as a required node, and write the path after the cluster.
 
     Returns the path's length.
 
-    A node costs what it loses, and `toll` times what a member is worth. Labels are corrected in
-    a queue; `steps` holds a path's length, negated while its end is queued.
+    A node costs the score that it loses, plus `toll` times the cluster's score per member. The
+    search is label-correcting, with a queue; `steps` holds a path's length, negated while its end
+    is queued.
     """
     space, (curve, own_a, own_b, _) = task.space, task.guide
     marks, chosen, _, seen, used, costs, parents, steps, queue, _, _ = work

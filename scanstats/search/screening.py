@@ -51,10 +51,12 @@ def best_seeds(task: Task, marks: Marks, count: int) -> NodeNumbers:
 def screen(
     task: Task, work: Workspace, a: Array, b: Array, taken: Array, intervals: Array, seeds: int
 ) -> Array:
-    """Estimate each interval's best score, by growing sets from only a few `seeds` in it.
+    """Estimate the best cluster score in each of the time `intervals`, by growing node sets from
+    only a few `seeds` in it.
 
-    `a`, `b` and `taken` are `accumulated` by period and node; `taken` may have no rows. The
-    arrays of the task's guide are overwritten.
+    `a` and `b`, such as observed and expected counts, are cumulative sums over periods, by node. So
+    is `taken`, which counts the periods that earlier clusters hold, and may have no rows. The
+    arrays of `task.guide` are overwritten.
     """
     space, guide, marks = task.space, task.guide, work.marks
     always, given = marks.copy(), marks.copy()
@@ -83,8 +85,10 @@ def screen(
 def best_interval(
     curve: Curve, a: Array, b: Array, taken: Array, longest: int, prospective: bool
 ) -> tuple[float, int, int]:
-    """Find the interval in which one fixed set scores highest. Returns the value, first and end.
-    `a`, `b` and `taken` are the set's cumulative sums over the periods."""
+    """Find the run of up to `longest` periods in which one fixed set of nodes scores highest, and
+    return its score, first period and end. `a` and `b` are the set's cumulative observed and
+    baseline sums by period, which `curve` scores. Periods in which the cumulative count `taken`
+    rises are excluded. If `prospective`, the run must reach the last period."""
     best, needed, best_first, best_end = 0.0, 0.0, 0, 0
     for length in range(1, longest + 1):
         for first in range(len(a) - 1 - length if prospective else 0, len(a) - length):

@@ -1,4 +1,5 @@
-"""Grows sets from many seeds, then regrows the best few without each of their nodes in turn."""
+"""Heuristic search for a high-scoring cluster: grows node sets greedily from many seed nodes, then
+regrows the best few without each of their nodes in turn."""
 
 import math
 
@@ -67,8 +68,9 @@ def promises(task: Task, marks: Marks) -> Array:
 
 @tight
 def set_window(space: Space, marks: Marks, given: Array, centre: int, opened: bool) -> None:
-    """Open or close to the search the nodes that a set centred on `centre` may hold. If `opened`
-    they get their `given` marks, and otherwise they are banned."""
+    """Allow or ban, in the search's per-node flags `marks`, the nodes that a cluster centred on
+    `centre` may hold. If `opened` their flags are copied from `given`, and otherwise they are
+    banned."""
     if len(space.windows):
         for at in range(space.window_starts[centre], space.window_starts[centre + 1]):
             marks[space.windows[at]] = given[space.windows[at]] if opened else BANNED

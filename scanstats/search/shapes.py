@@ -147,11 +147,12 @@ def _best_circle(task: Task, work: Workspace, chains: Array, ends: Array) -> tup
 def _best_rectangle(
     task: Task, work: Workspace, x: Array, y: Array, order: Array
 ) -> tuple[float, Array]:
-    """Return the value and the nodes of the best rectangle.
+    """Return the score and the nodes of the best axis-aligned rectangle over the nodes' coordinates
+    `x` and `y`. `order` sorts the nodes by x.
 
     Each node in turn is an `anchor` on the left side, and the right side sweeps away from it.
-    `strip` holds the nodes between the sides by y, as far from the anchor as a set can reach. A
-    rectangle is new if it holds one that the right side has just passed.
+    `strip` holds the nodes between the sides, sorted by y, as far from the anchor as the size limit
+    allows. A rectangle is scored only if it holds a node that the right side has just passed.
     """
     count, reach = len(order), task.space.most
     strip, ends = np.empty(2 * reach + 2, np.int32), np.empty(2 * reach + 2, np.bool_)

@@ -93,8 +93,12 @@ def _prune(weights: Array, order: Array, parents: Array) -> tuple[float, Array]:
 def _round(
     graph: Map, weights: Array, prices: Array, best: Array, noise: Array, shift: int
 ) -> tuple[float, Array]:
-    """Span the positive nodes at randomly changed `prices`, and return the heaviest subtree. The
-    random numbers are read from `noise`, from `shift` on."""
+    """Make one randomised attempt at the heaviest connected set: join the nodes of positive weight
+    by cheapest paths, and return the weight and nodes of the heaviest subtree.
+
+    Path costs are the nodes' `prices`, perturbed by `noise` from index `shift` on. Most positive
+    nodes of the earlier set `best` are joined first.
+    """
     costs, wanted = np.empty(len(weights)), np.zeros(len(weights), np.int8)
     roots, count = np.empty(len(weights), np.int32), 0
     for node in range(len(weights)):
@@ -115,9 +119,10 @@ def _round(
 
 @kernel
 def _thinned(graph: Map, weights: Array, nodes: NodeNumbers, luck: Array) -> Array:
-    """Drop negative nodes from a connected set while that pays, with all that hangs on them alone.
+    """Raise a connected set's total weight by removing nodes, each together with all that only it
+    connects to `nodes[0]`, for as long as that gains. Returns the nodes that are left.
 
-    A depth-first search from `nodes[0]` finds what hangs on each (Hopcroft and Tarjan, 1973).
+    A depth-first search finds what each removal would cut off (Hopcroft and Tarjan, 1973).
     """
     starts, neighbours = graph
     places = np.full(len(weights), -2, np.int32)  # -1 for a member that is yet to be visited

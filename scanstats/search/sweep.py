@@ -1,7 +1,8 @@
-"""Tries every circle in every interval, for many data sets at once.
+"""Scores every circular cluster of nodes in every time interval, for many data sets at once.
 
-A sweep adds along each centre's chain. Replicates share their baselines, so what depends on those
-is worked out once for all of them, and a logarithm is taken only where a bound beats the best.
+For each centre, the nodes' counts are added up in order of distance. Monte Carlo replicates share
+their expected counts, so what depends on those is worked out once for all of them, and a logarithm
+is taken only where a bound beats the best score.
 """
 
 import math
@@ -33,7 +34,8 @@ class BestSet(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """The amounts that a sweep of circles adds up: by node, cumulative sums over the periods."""
+    """The input of the search over all circular clusters and time intervals: each node's observed
+    amounts `a` and baseline amounts `b`, as cumulative sums over the periods."""
 
     a: Array
     """The observed amounts, with a last axis of data sets."""
@@ -98,10 +100,11 @@ def _by_node(grids: Array, skipped: int) -> Array:
 
 @tight
 def spread(curve: Curve, b: float) -> tuple[float, float]:
-    """Return a mean and a scale for a cheap test of whether a set can beat a value.
+    """Return a mean and a scale for a z-score test that cheaply skips sets which cannot beat a
+    given score. `b` is the set's expected sum, and a its observed one.
 
-    `height` passes a value only if `curve.sign` × (a - mean) passes the scale times the value's
-    `level`.
+    The set's score (`height`) exceeds a value only if `curve.sign` × (a - mean) exceeds the scale
+    times `level` of that value, which for a likelihood ratio is its square root.
 
     A likelihood ratio is the integral of |a - μ| / variance(μ) from b to a. With d = a - b, that is
     at most d² / 2b for an excess of counts, d² / b for a deficit, and Pearson's χ² for a binomial.
@@ -123,8 +126,8 @@ def spread(curve: Curve, b: float) -> tuple[float, float]:
 
 @tight
 def level(curve: Curve, value: float) -> float:
-    """Convert a score to the bar of a cheap test, which skips the sets that cannot beat that score
-    (see `spread`). The bar errs low, so ties are still scored."""
+    """Convert the score to beat, `value`, to the threshold of a cheap test that skips node sets
+    which cannot beat it (see `spread`). The threshold errs low, so ties are still scored."""
     root = value if curve.kind > NORMAL else math.sqrt(value)
     return root - 1e-7 * abs(root)
 

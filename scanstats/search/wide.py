@@ -68,8 +68,12 @@ def _valued(task: Task, nodes: NodeNumbers) -> tuple[float, Array]:
 
 
 def _weights(task: Task, marks: Marks, slope: tuple[float, float]) -> Array:
-    """Give each node its weight in the objective, linearised at `slope`. A required node outweighs
-    any path to it. Every member pays for one edge of a Steiner tree."""
+    """Return node weights whose sum over a set is a linear approximation of the scan's objective.
+    `slope` is the score's gradient in the set's two sums, such as observed and expected counts.
+
+    A required node outweighs any path to it, and a banned one gets -inf. Each weight is less the
+    penalty for one edge of a Steiner tree.
+    """
     weights = slope[0] * task.guide.a + slope[1] * task.guide.b + task.terms.prior
     weights -= task.terms.steiner
     if task.space.needed:
@@ -86,8 +90,9 @@ def _heaviest(task: Task, weights: Array, rounds: int, best: Array | None = None
 
 
 def _within_quotas(task: Task, marks: Marks, slope: tuple[float, float]) -> Array:
-    """Find a set of nodes with a high total weight, and try to bring it within the limit on size or
-    on a sum that it breaks most, by bisecting on a price for that limit."""
+    """Find a set of nodes with a high total weight, where `slope` gives the weights of a linear
+    approximation of the score. If the set breaks limits on its size or on sums over its nodes, try
+    to meet the most broken one by bisecting on a Lagrange multiplier."""
     space, weights = task.space, _weights(task, marks, slope)
     nodes = _heaviest(task, weights, 1)
     used = np.append(space.uses[nodes].sum(axis=0), len(nodes))

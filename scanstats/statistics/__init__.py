@@ -31,7 +31,8 @@ class Named:
 
 
 def _ratio(test: Test, nodes: Nodes, _: float) -> Statistic:
-    """Counts are Poisson, except that cases among controls are compared as binomial ones."""
+    """Build the likelihood-ratio scan statistic for the nodes' counts and expected counts. Counts
+    are Poisson, except that cases among controls are compared as binomial ones."""
     if nodes.counts is None or nodes.baselines is None:
         raise ScanError(
             "this statistic needs a column `count`; for values or p-values, name another"

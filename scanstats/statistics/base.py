@@ -66,7 +66,8 @@ class Statistic(ABC):
 
     @abstractmethod
     def guides(self) -> list[Guide]:
-        """Return the quick stand-ins for the score. The heuristic search runs once for each."""
+        """Return cheap approximations of this statistic's score, each a function of two sums over a
+        node set. The heuristic search for clusters runs once for each."""
 
     @abstractmethod
     def boxes(self, most: int, best: Array) -> Iterable[Box]:
@@ -84,8 +85,8 @@ class Statistic(ABC):
         return self.guides()
 
     def merged(self, summed: Summing) -> "Statistic":
-        """Return the same statistic with each group of observations, such as a node's periods, as
-        one."""
+        """Return the same scan statistic on aggregated data, in which the function `summed` has
+        combined each group of observations, such as one node's periods, into one."""
         raise NotImplementedError
 
     def reported(self, value: float) -> float:
@@ -94,5 +95,7 @@ class Statistic(ABC):
         return value
 
     def on_gumbel_scale(self, scores: Scores) -> Array:
-        """Rescale best scores so that their tail under the null is no heavier than Gumbel's."""
+        """Transform maximum scan scores so that a Gumbel distribution can be fitted for p-values:
+        under the null, their tail must be no heavier than Gumbel's. By default they are
+        unchanged."""
         return scores

@@ -14,12 +14,12 @@ from graphvigil.scanstats.statistics.base import Box, Plane, Statistic
 
 
 class During(Statistic):
-    """Scores sets of nodes over one run of periods, so that a search over nodes alone serves a scan
-    in space and time.
+    """Restricts a space-time scan statistic to one interval of periods, so that a search over nodes
+    alone can maximise it.
 
     `cells` is the statistic with one value for each period and node, in that order. Each node's
     values within the interval are summed. If the score compares a set with all other data, the sums
-    of the other periods follow the nodes, and a search never chooses them.
+    of the other periods are appended as extra values, which a search never chooses.
     """
 
     def __init__(self, cells: Statistic, nodes: int, interval: Interval) -> None:
@@ -28,7 +28,8 @@ class During(Statistic):
         self.score = self._merged.score
 
     def inside(self, cells: Array) -> Array:
-        """Sum an array by period and node over the periods of the interval."""
+        """Return each node's sum over the time interval being scanned, from `cells`, which has a
+        value for each period and node."""
         return np.asarray(cells.reshape(-1, self._nodes)[slice(*self._interval)].sum(axis=0))
 
     def _summed(self, cells: Array) -> Array:
@@ -51,8 +52,9 @@ class During(Statistic):
 
 @dataclass(frozen=True)
 class _OverNodes(Box):
-    """A wrapper that cuts a `Box`'s linear bounds down to the nodes' weights, dropping the extra
-    observations that stand for periods outside the interval."""
+    """Adapts a `Box`, a region of parameters with linear upper bounds on the score, to the exact
+    search of one time interval. It keeps the bounds' weights for real nodes, and drops those of the
+    extra observations that stand for the other periods."""
 
     box: Box
     nodes: int

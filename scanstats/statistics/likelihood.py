@@ -42,7 +42,8 @@ class Test:
 
     @property
     def unbounded(self) -> bool:
-        """Whether the effect η is limited only in its sign, and not in its size."""
+        """Whether the alternative hypothesis lets the mean inside a cluster differ by any amount:
+        the effect η may be limited in its sign, but not in its size."""
         return self.low in (0, -math.inf) and self.high in (0, math.inf)
 
 
@@ -55,7 +56,8 @@ def positive_means(counts: Counts, means: Means) -> Array:
 
 
 class _Ratio(Statistic):
-    """The base of the statistics that are the log-likelihood ratio of a `Test`."""
+    """The base class of the scan statistics that are log-likelihood ratios. `test` states the null
+    and alternative hypotheses."""
 
     test: Test
 
@@ -190,10 +192,11 @@ class NormalRatio(_Ratio):
         return merged
 
     def reported(self, value: float) -> float:
-        """Convert a ratio at the given deviations to that with their scale fitted, if it is
-        unknown.
+        """Convert a cluster's Normal log-likelihood ratio, computed as if the standard deviations
+        were known, to the ratio with their common scale estimated from the data. If the scale is
+        known, return it unchanged.
 
-        A set explains twice its ratio of the sum of squares. A perfect fit stays finite.
+        A cluster reduces the sum of squares by twice `value`. A perfect fit stays finite.
         """
         if not (self.test.unknown_spread and self._squares):
             return value
@@ -201,8 +204,9 @@ class NormalRatio(_Ratio):
 
 
 def ratio_boxes(score: Score) -> list["RatioBox"]:
-    """Return the boxes that cover a likelihood ratio's range of η: for an excess, and for a
-    deficit. A set's η lies among those of single nodes, and the other side's has the other sign."""
+    """Return the ranges of the effect size η (for counts, the log relative risk) that the exact
+    search must cover: one for an excess and one for a deficit, where each is sought. A set's best η
+    lies between those of single nodes, and the η of the nodes outside it has the opposite sign."""
     peaks = _peaks(score)
     least, most = min(peaks.min(initial=0), 0), max(peaks.max(initial=0), 0)
     boxes = []
@@ -218,10 +222,12 @@ def ratio_boxes(score: Score) -> list["RatioBox"]:
 
 @dataclass(frozen=True)
 class RatioBox(Box):
-    """A range of η inside the set, and perhaps outside, over which a likelihood ratio is bounded.
+    """A range of the effect size η (for counts, the log relative risk) inside a cluster, and
+    perhaps another outside it, within which the exact search bounds a log-likelihood ratio by
+    linear functions.
 
-    At a fixed η the ratio is a sum over nodes. Each term is concave, so it lies below its tangent
-    at the box's middle, and a sum of tangents is highest at a corner.
+    At a fixed η the ratio is a sum over nodes. Each term is concave in η, so it lies below its
+    tangent at the range's middle, and a sum of tangents is highest at the ends of the ranges.
     """
 
     score: Score
@@ -248,8 +254,8 @@ class RatioBox(Box):
         return [replace(self, outside=half) for half in halves]
 
     def _error(self, span: Range, mass: float) -> float:
-        """Estimate how far tangents overshoot over a range of η, for nodes whose means sum to
-        `mass`."""
+        """Estimate how far the tangent-line upper bound exceeds the likelihood ratio over a `span`
+        of η, the log relative risk or Normal shift, for nodes whose means sum to `mass`."""
         low, high = span
         if high - low <= _NARROW * max(abs(low), abs(high), 1e-3):
             return 0.0
@@ -267,8 +273,10 @@ def _peaks(score: Score) -> Array:
 
 @kernel
 def _tangents(score: Score, low: float, high: float) -> Array:
-    """Evaluate each node's tangent to its ratio at η = `low` and at `high`, as two rows. Where a
-    binomial's probability would pass 1 in between, the node's highest ratio serves for both."""
+    """Bound each node's log-likelihood ratio from above, for effect sizes η from `low` to `high`,
+    by its tangent at their midpoint. Return the tangent's values at the two ends, as two rows.
+    Where a binomial's probability would pass 1 in between, the node's highest ratio serves for
+    both."""
     law, middle = score.kind, (low + high) / 2
     ends = np.empty((2, len(score.y)))
     for v in range(len(score.y)):

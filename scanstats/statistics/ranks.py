@@ -159,8 +159,9 @@ class RankTruncated(OfReadings):
         return [Guide(Curve(SUM), gain, self.score.m, False) for gain in gains]
 
     def boxes(self, most: int, best: Array) -> Iterable[Box]:
-        """Return one linear upper bound on the score, for the exact search. It holds because the k
-        largest numbers sum to at most k t plus all their excess over t."""
+        """Return one upper bound on a set's score that is linear in its nodes, for the exact
+        search. The score sums the k largest values of -log p, which is at most k t plus all values'
+        excess over t, for any t. Here t is the k-th largest value in the `best` set so far."""
         logs, count = -np.log(self.score.y), int(self.score.level)
         cut = np.sort(logs[best])[-count] if len(best) >= count else 0.0
         return [Flat(Plane(np.maximum(logs - cut, 0), count * cut))]

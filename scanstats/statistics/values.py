@@ -46,12 +46,13 @@ class Readings:
         return self.convert(self.data, self.expected) if self.convert else self.data
 
     def drawn(self, random: np.random.Generator) -> "Readings":
-        """Return readings of the same kind for simulated data with no cluster."""
+        """Return a copy in which the nodes' values or p-values are simulated under the null
+        hypothesis of no cluster."""
         return replace(self, data=self.draw(random).ravel().astype(np.float64))
 
     def merged(self, summed: Summing) -> "Readings":
-        """Return the readings with each group of data, such as a node's periods, combined into
-        one."""
+        """Return a copy in which the scan's values and expected amounts are aggregated over groups,
+        such as each node's periods. `summed` adds up an array by those groups."""
         return replace(self, data=self.merge(self.data, summed), expected=summed(self.expected))
 
 
@@ -148,10 +149,11 @@ class ElevatedMean(OfReadings):
 
 @dataclass(frozen=True)
 class MeanBox(Box):
-    """A range of set sizes over which the elevated mean is bounded by planes.
+    """A range of cluster sizes, within which the exact search bounds the elevated-mean score (the
+    sum of a set's values over the square root of its size) by linear functions.
 
-    For one size the mean is linear. Over several, a positive sum scores best at the least and a
-    negative one at the most.
+    For one size the score is linear. Over several, a positive sum scores best at the least size and
+    a negative one at the greatest.
     """
 
     values: Callable[[], Array]

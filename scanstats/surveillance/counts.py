@@ -48,11 +48,12 @@ def as_poisson(counts: Counts, means: Means, dispersion: Array, wild: float) -> 
     """Rescale overdispersed counts and means to Poisson ones that are just as surprising.
 
     Both are divided by the dispersion. A high count is then moved until its Poisson likelihood
-    ratio is that of two negative binomials of this dispersion, one with the count as its mean. So
-    a burst is discounted, as their tail is the longer, but a lone case at a quiet node is not.
+    ratio is that of two negative binomials of this dispersion, one with the count as its mean. So a
+    burst is discounted, as their tail is the longer, but a lone case at a quiet node is not.
 
-    Real tails are longer still. Past about 1 / `wild` the ratio of an overdispersed count grows as
-    its logarithm, as in Student's law, so that several high counts outweigh one stray one.
+    Real tails are longer still, and `wild` says how much. Past about 1 / `wild`, an overdispersed
+    count's log-likelihood ratio is damped to grow only logarithmically, as in Student's law, so
+    that several high counts outweigh one stray one.
     """
     scaled, levels = counts / dispersion, means / dispersion
     for i in range(len(counts)):

@@ -1,4 +1,6 @@
-"""Names the nodes to blame for a stream's outlying matches, the culprits, by what has changed.
+"""Finds the *culprits*: the nodes to blame for outlying matches, judged by what has just changed.
+An edge's length is the weighted distance between its ends' attributes. A match's score fits two
+such distances: linked nodes should lie within H, and unlinked ones beyond L.
 
 An edge in a match's neighbourhood is *odd* if it is at least H long, or long enough to make an
 outlier alone. Its oddness is its length less L. A node is a suspect if its odd edges make up a
@@ -55,8 +57,8 @@ class Cause:
 
     @property
     def unsure(self) -> bool:
-        """Whether the culprit is named for a single edge, of which the other end may be to
-        blame."""
+        """Whether this node is blamed for outliers only because of one new edge, so that the edge's
+        other end may be the real cause."""
         return self.change == "linked" and len(self.partners) == 1
 
 
@@ -97,7 +99,8 @@ class Blame:
         """Culprits from before the detector began afresh, whose causes are lost."""
 
     def drop(self, slot: int) -> None:
-        """Forget the culprits of a match that is no longer an outlier, or is gone."""
+        """Forget which nodes were blamed for the match at index `slot`, which is no longer an
+        outlier or is gone."""
         self.assign(slot, [])
         del self.culprits[slot]
 
@@ -112,7 +115,7 @@ class Blame:
             self.causes[node].slots.remove(slot)
 
     def tidy(self) -> None:
-        """Forget the culprits that have no match left."""
+        """Forget each node that was blamed for outliers and is no longer blamed for any match."""
         for node in self.changed:
             if node in self.causes and not self.causes[node].slots:
                 del self.causes[node]
@@ -209,11 +212,12 @@ class Blame:
     def _spoiler(
         self, graph: Graph, scorer: Scorer, slot: int, threshold: float, recent: Recent
     ) -> list[int]:
-        """Find a node without which a match would be no outlier, as a list of one node or none.
+        """Find a node whose removal would stop the match at index `slot` being an outlier, as a
+        list of one node or none.
 
-        It is a known culprit, or else a node that has just changed and without which the score
-        would also halve. Such a node's edges may have forced weights under which only others' look
-        odd.
+        The node must already be blamed for an outlier, or else have just changed and also halve the
+        score by its removal. Such a node's edges may have forced attribute weights under which only
+        other nodes' edges look anomalous.
         """
         nodes, places = neighbourhood(graph, scorer, scorer.matches.nodes[slot])
         edges, size = nodes[places], graph.values.shape[1]
@@ -241,7 +245,8 @@ class Blame:
         return node in self.causes and self.causes[node].change == "moved"
 
     def _victims(self, graph: Graph, node: int) -> list[int]:
-        """Return the culprits that are blamed only for their one edge with `node`."""
+        """Return the neighbours of `node` that are blamed for outlying matches only because of
+        their one edge with it, so that `node` may be the real cause."""
         near = graph.adjacency.neighbours(node).tolist()
         named = sorted(self.causes.keys() & near, key=graph.ranks.__getitem__)
         return [n for n in named if self.causes[n].unsure and self.causes[n].partners == [node]]
@@ -294,8 +299,9 @@ def _has_returned(graph: Graph, recent: Recent, node: int) -> bool:
 
 
 def _new_partners(graph: Graph, recent: Recent, node: int, oddest: int) -> list[int]:
-    """Return `oddest`, and the other new neighbours of `node` that are at least half as unlike
-    it."""
+    """Return the newly linked neighbours whose attributes differ strongly from those of `node`:
+    first the neighbour `oddest`, and then any others that differ at least half as much as it
+    does."""
     near = graph.adjacency.neighbours(node)
     near = near[recent.are_new(node, near) & graph.complete[near] & (near != oddest)]
     apart = differences(graph, node, np.append(near, oddest)).mean(axis=1)

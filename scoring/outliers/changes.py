@@ -1,4 +1,5 @@
-"""What has changed since a stream's scores were last all up to date."""
+"""Records the changes of edges and node attributes since an outlier detector's scores were last all
+up to date."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,8 @@ _MOST = 200_000
 
 @dataclass(frozen=True)
 class Recent:
-    """The changes of edges and of nodes' values since scores were last up to date, oldest first."""
+    """A log of the changes to edges and to nodes' attribute values since an outlier detector's
+    scores were last up to date, oldest first."""
 
     edges: EdgeChanges = field(default_factory=lambda: np.empty((0, 3), np.int32))
     """The changed edges, as rows of (u, v, 1 if added or 0 if removed)."""
@@ -23,8 +25,8 @@ class Recent:
     """For each of `nodes`, what was added to each scaled value. NaN if it had no values before."""
 
     def then(self, later: "Recent") -> "Recent":
-        """Append `later` changes. If their attributes differ, the earlier changes of values are
-        dropped."""
+        """Return this log of edge and node-attribute changes followed by a `later` one. If the two
+        have different numbers of attributes, the earlier attribute changes are dropped."""
         edges = np.concatenate([self.edges[-_MOST:], later.edges])
         if not len(self.nodes) or self.moves.shape[1] != later.moves.shape[1]:
             return Recent(edges, later.nodes, later.moves)
@@ -32,8 +34,8 @@ class Recent:
         return Recent(edges, nodes, np.concatenate([self.moves[-_MOST:], later.moves]))
 
     def moves_of(self, nodes: NodeNumbers, attributes: int) -> Array:
-        """Return the net recent change in each scaled value of `nodes`, a row each; NaN for a
-        newcomer."""
+        """Return how much each scaled attribute of `nodes` has changed, net, since outlier scores
+        were last up to date. There is a row for each node, which is NaN for a new node."""
         moved, moves = self._by_node
         sums = np.zeros((len(nodes), attributes))
         if len(moved) and moves.shape[1] == attributes:

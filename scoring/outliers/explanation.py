@@ -51,7 +51,9 @@ def strain(graph: Graph, node: int) -> float:
 
 
 def explain(graph: Graph, scorer: Scorer, match: Scored) -> Explanation:
-    """Find the pairs and the node behind a match's score. `graph` is the scorer's view."""
+    """Explain a match's outlier score: find the linked pairs of nodes in its neighbourhood that are
+    too unlike, the unlinked pairs that are too alike, and the node most to blame. `graph` is the
+    graph as the scorer sees it."""
     (nodes, edges), none = neighbourhood(graph, scorer, match.nodes), np.empty((0, 2), np.int32)
     if not match.score > 0:
         return Explanation(nodes, none, none, None)

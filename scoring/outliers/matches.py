@@ -1,8 +1,9 @@
-"""The set of current matches, found by their nodes or by any one node.
+"""A table of a template's current matches, which can be looked up by all their nodes or by any one.
 
-A match has a slot, whose row in `table` holds its k sorted nodes, for each of them the next and
-the previous *entry* with the same node, and the next slot in its hash chain or the free list.
-An entry is slot << 3 | column, so a link can be rewritten without first reading its row.
+A match's *slot* is its row number in `table`. The row holds its k sorted nodes; for each node,
+links to the next and the previous match with that node; and the next slot in its hash chain or the
+free list. A link, or *entry*, is slot << 3 | column, so it can be rewritten without first reading
+its row.
 """
 
 from typing import TypeAlias
@@ -32,7 +33,8 @@ has each node's first entry, or -1."""
 
 
 class Matches:
-    """A hash table of a template's current matches, each a sorted set of `size` nodes in a slot."""
+    """A hash table of a template's current matches. Each match is a sorted set of `size` nodes, and
+    is known by the index of its row in the table, its *slot*."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -47,7 +49,8 @@ class Matches:
 
     @property
     def nodes(self) -> MatchNodes:
-        """The nodes of the match in each slot. The row of a free slot means nothing."""
+        """The sorted nodes of each match, as a row for each position in the table of matches. The
+        rows of unused positions mean nothing."""
         return self.table[:, : self.size]
 
     @property
@@ -59,11 +62,13 @@ class Matches:
         return self.table, self.status, self.heads, self._buckets, self._tally
 
     def slots_of(self, nodes: MatchNodes) -> Slots:
-        """Look up matches, given as rows of sorted nodes. Returns each one's slot, or -1."""
+        """Return the index of each given match in the table of current matches, or -1 if it is
+        absent. Each row of `nodes` is one match's sorted nodes."""
         return _slots_of(self.table, self._buckets, np.ascontiguousarray(nodes, np.int32))
 
     def insert(self, nodes: MatchNodes) -> Slots:
-        """Add new matches, given as rows of sorted nodes, and return their slots."""
+        """Add new matches, given as rows of sorted nodes, and return their indices in the table of
+        matches."""
         while len(self.status) <= len(self) + len(nodes):
             self.grow()
         _insert(self.store, np.ascontiguousarray(nodes, np.int32))
@@ -110,13 +115,16 @@ def holds(table: SlotTable, slot: int, node: int) -> bool:
 
 @inlined
 def following(table: SlotTable, entry: int) -> int:
-    """Return the next entry in the list of the matches that hold a node, or -1 at its end."""
+    """Step along the linked list of the matches that include one node: return the link after
+    `entry`, or -1 at the end. A link is the match's row in `table` times 8, plus the node's
+    column."""
     return int(table[entry >> 3, table.shape[1] // 3 + (entry & 7)])
 
 
 @inlined
 def find(table: SlotTable, buckets: Array, nodes: MatchNodes) -> int:
-    """Return the slot of the match with these sorted nodes, or -1."""
+    """Look up a match by its sorted `nodes` in the hash table of matches. Return its row in
+    `table`, or -1 if it is not there."""
     size = len(nodes)
     slot = np.int64(buckets[_bucket(buckets, nodes, size)])
     while slot >= 0:
@@ -146,7 +154,8 @@ def add(
     tally: Array,
     nodes: MatchNodes,
 ) -> None:
-    """Store a new match, given as sorted nodes, in a free slot, of which there must be one."""
+    """Store a new match, given as sorted nodes, in a free row of `table`, and link it into the hash
+    index and each of its nodes' lists of matches. There must be a free row."""
     size, slot = len(nodes), tally[FIRST_FREE]
     tally[FIRST_FREE] = table[slot, 3 * size]
     tally[COUNT] += 1

@@ -300,7 +300,9 @@ def _follow(
     changes: EdgeChanges,
     first: int,
 ) -> int:
-    """Apply and match edge changes from `first` on. Returns where to resume if room ran out."""
+    """Apply edge additions and removals to the graph, from `changes[first]` on, and update the
+    template's stored matches for each. Returns the index at which to resume if an array filled up,
+    and otherwise the number of changes."""
     _, _, roles, support = pattern
     for i in range(first, len(changes)):
         u, v, linking = changes[i, 0] + 0, changes[i, 1] + 0, changes[i, 2] != 0

@@ -51,8 +51,8 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """A count of scoring work: the distinct LPs looked at afresh, and those that GLOP had to
-    solve."""
+    """Counters of the effort spent on outlier scores: how many distinct linear programs were
+    re-examined (`dirtied`), and how many of them needed the LP solver (`solved`)."""
 
     dirtied: int = 0
     solved: int = 0
@@ -62,11 +62,14 @@ class Work:
 
 
 class Scorer:
-    """Holds one template's matches and their scores, and keeps both current as the graph changes.
+    """Holds one template's matches and their outlier scores, and keeps both current as the graph
+    changes.
 
-    The arrays of `known` are by slot, and valid where a match is `SCORED` or `BOUNDED`.
+    The arrays of `known` go by a match's index, and are valid where it has an exact score
+    (`SCORED`) or an upper bound (`BOUNDED`).
 
-    A `shared` node takes part in no pair, and a match that holds one has no LP.
+    `shared` marks the hubs that are linked to much of the graph. They are left out of every score's
+    linear program, and a match that holds one has no such program.
     """
 
     def __init__(
@@ -104,9 +107,9 @@ class Scorer:
         return Scored(self.matches.nodes[slot], score, weights, high, -low, sampled)
 
     def twin(self, slots: Slots, *, whole: bool = False) -> Self:
-        """Return a copy of the scorer with only the matches in `slots`, numbered from 0, to score
-        without changing this one. With `whole`, the copy also takes in the hub nodes that are
-        otherwise left out as shared."""
+        """Return a copy of the scorer that holds only the matches at the indices `slots`,
+        renumbered from 0, so that they can be scored without changing the original. With `whole`,
+        the copy also uses the very high-degree nodes that scoring normally ignores."""
         twin, twin.matches = copy.copy(self), copy.copy(self.matches)
         twin.matches.table = self.matches.table[slots]
         twin.matches.status = self.matches.status[slots]
@@ -137,11 +140,11 @@ class Scorer:
         return mark_revalued(scene, self.known.cutoffs, self._scratch(graph, 1), nodes, work)
 
     def relink(self, graph: Graph, edges: EdgeChanges, work: float = np.inf) -> int:
-        """Adjust, or mark as stale, the scores that changed `edges` affect, for about `work`
-        nanoseconds.
+        """Adjust, or mark as stale, the outlier scores of the matches near added or removed
+        `edges`, stopping after about `work` nanoseconds.
 
         Edges are rows of (u, v, 1 if added or 0 if removed), each pair at most once. Returns how
-        many are done, which `matcher` must then put into the graph.
+        many of them are done. The caller must then have `matcher` apply those to the graph.
         """
         self._reserve()
         while True:
@@ -152,7 +155,8 @@ class Scorer:
             graph.adjacency.repack()
 
     def admit(self) -> Slots:
-        """Mark the matches found since the last call as needing a score, and return their slots."""
+        """Mark the matches found since the last call as needing a score, and return their indices
+        in the table of matches."""
         self._reserve()
         new = np.flatnonzero(self.matches.status == NEW)
         self.known.weights[new], self.matches.status[new] = 0, DIRTY
@@ -165,16 +169,17 @@ class Scorer:
         return self.settle(graph, self.in_order(graph, slots), EXACTLY, progress)
 
     def in_order(self, graph: Graph, slots: Slots, urgency: Array | None = None) -> Array:
-        """Sort match slots by `urgency` (0 to 63, lowest first), and then so similar ones adjoin.
-        The order does not depend on how slots or nodes are numbered."""
+        """Sort the indices of matches, `slots`, for scoring: by `urgency` (0 to 63, lowest first),
+        and then so that similar matches adjoin. The order does not depend on how matches or nodes
+        are numbered."""
         keys = _sort_keys(graph.adjacency.rows, graph.ranks, self.matches.table, slots)
         if urgency is not None:
             keys |= urgency.astype(np.int64) << 57
         return np.asarray(slots[np.argsort(keys)])
 
     def piece(self, graph: Graph, slots: Slots, work: float = PIECE) -> int:
-        """Estimate how many of the matches in `slots`, from the first, can be scored within `work`
-        ns."""
+        """Estimate how many of the matches at the indices `slots`, taken in order, can be scored
+        within `work` nanoseconds."""
         size, nodes = graph.values.shape[1], self.matches.nodes[slots[: int(work // 3e4) + 1]]
         read = graph.adjacency.degrees[nodes].sum(axis=1)
         members = np.minimum(read, self.max_neighbourhood).astype(float)
@@ -206,7 +211,8 @@ class Scorer:
         return Work(len(first), solved)
 
     def record(self, slots: Slots, found: Solutions) -> None:
-        """Store the solutions or bounds that were `found` for the matches in `slots`."""
+        """Store the LP results `found`, each an exact score or an upper bound, for the matches at
+        the indices `slots`."""
         known, solved = self.known, np.isnan(found.ceilings)
         known.weights[slots], known.levels[slots] = found.weights, found.levels
         known.sizes[slots], known.terms[slots] = found.sizes, found.terms
@@ -233,7 +239,8 @@ class Scorer:
 
 
 def unknown(matches: int, attributes: int) -> Known:
-    """Allocate zeroed arrays for what will be known of the scores of so many matches."""
+    """Allocate zeroed arrays for the scores, attribute weights and other LP results of so many
+    matches."""
     return Known(
         np.zeros(matches),
         np.zeros((matches, attributes)),
@@ -246,8 +253,9 @@ def unknown(matches: int, attributes: int) -> Known:
 
 @kernel
 def _sort_keys(rows: ListRows, ranks: Ranks, table: SlotTable, slots: Slots) -> Array:
-    """Give each match a 57-bit key that sorts similar neighbourhoods together. It has hashes of the
-    two best-connected nodes, which bring most of a neighbourhood, and of all the nodes."""
+    """Return a 57-bit sort key for each match at the indices `slots`, which puts matches with
+    similar neighbourhoods together. It joins hashes of the match's two nodes of highest degree,
+    which bring most of the neighbourhood, and of all its nodes."""
     keys = np.empty(len(slots), np.int64)
     for i, slot in enumerate(slots):
         first, second, every = 0, 0, np.uint64(0)
@@ -265,8 +273,10 @@ def _sort_keys(rows: ListRows, ranks: Ranks, table: SlotTable, slots: Slots) -> 
 
 @kernel
 def _by_lp(leaders: Array, weights: Weights, bars: Array) -> tuple[Array, Array, Array, Array]:
-    """Group matches by their shared LP. Returns each LP's first row, each row's LP, and each LP's
-    guess of weights and lowest bar."""
+    """Group the matches that have the same linear program (LP), so that each is solved once.
+    `leaders` has the first match with each match's LP, and `bars` the score up to which an upper
+    bound will do. Returns each LP's first match, each match's LP, and each LP's starting attribute
+    weights and lowest such score."""
     first, lp_of, count = np.empty_like(leaders), np.empty_like(leaders), 0
     guesses, lowest = np.zeros_like(weights), np.full(len(leaders), np.inf)
     for row, leader in enumerate(leaders):

@@ -22,7 +22,8 @@ _STAYS = 0.75
 
 
 def turning(adjacency: Adjacency, shared: Mask) -> Array:
-    """Return the nodes whose degree now makes them `shared`, or makes them so no longer."""
+    """Return the nodes whose flag in the mask `shared` must flip, given their present degrees. That
+    mask marks the hubs with so many edges that outlier scoring ignores them."""
     linked, ends, most = _count(adjacency.rows)
     bar, degrees = max(FEWEST, SHARE * linked, TIMES * ends / max(linked, 1)), adjacency.degrees
     if most < bar:

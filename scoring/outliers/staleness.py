@@ -1,8 +1,10 @@
-"""Carries what is known of each match's score across changes of the graph, where that is cheap.
+"""Updates each match's outlier score, or the upper bound on it, as edges change, where that is
+cheap.
 
-A bound is adjusted by the pairs that an edge changes. An exact score stands if the edge moves a
-pair that had no share in the dual solution to a side where it needs none, and k stays the same.
-Every other match that a change touches goes `DIRTY`.
+A bound is adjusted for the node pairs that the edge affects. An exact score stands if the pair that
+is linked or unlinked has a dual variable of 0 in the score's LP both before and after, and the
+number of pairs that may violate the margin, k, stays the same. Every other match that a change
+touches is marked `DIRTY`, to be scored again.
 """
 
 from typing import NamedTuple
@@ -45,8 +47,9 @@ dropped."""
 
 
 class Known(NamedTuple):
-    """Each match's score or upper bound, with the weights and margin behind it, in arrays with a
-    row for each match."""
+    """Each match's outlier score or an upper bound on it, with the LP solution behind it: the
+    attribute weights, and the distances that separate linked from unlinked pairs of nodes. The
+    arrays have a row for each match."""
 
     scores: Scores
     """Each match's score: exact if it is `SCORED`, and an upper bound if it is `BOUNDED`."""
@@ -62,7 +65,8 @@ class Known(NamedTuple):
 
 
 class Scene(NamedTuple):
-    """The graph and its matches, as the kernels here read them."""
+    """The graph, its nodes' attributes and the template's matches as plain arrays, for the compiled
+    functions that work out which outlier scores a change has made stale."""
 
     rows: ListRows
     pool: ListPool
@@ -78,8 +82,9 @@ class Scene(NamedTuple):
 
 
 class Visits(NamedTuple):
-    """Scratch arrays for finding the matches that a change touches. An entry of `seen` or `reach`
-    counts only if its stamp is from the present call."""
+    """Scratch arrays for finding the matches whose scores a graph change affects. To avoid clearing
+    them, entries of `seen` and `reach` carry a counter (stamp), and are valid only if that is from
+    the present call."""
 
     place: NodeScratch
     """Scratch space by node, which is all -1 between uses."""
@@ -139,8 +144,9 @@ def mark_revalued(
 def _flip(
     values: ScaledValues, known: Known, c: float, slot: int, u: int, v: int, step: int
 ) -> bool:
-    """Update a match as its pair (u, v) is linked (step 1) or unlinked (-1). Returns whether its
-    optimal weights, if it has them, are still optimal."""
+    """Update the pair counts and score bound of the match at index `slot`, when the edge (u, v) in
+    its neighbourhood is added (`step` 1) or removed (-1). Returns whether attribute weights that
+    were optimal for its LP still are."""
     sizes, levels = known.sizes[slot], known.levels[slot]
     k = budget(sizes[0], sizes[1], c)
     sizes[0], sizes[1] = sizes[0] + step, sizes[1] - step
@@ -163,8 +169,8 @@ def _count_pairs(
     node: int,
     step: int,
 ) -> None:
-    """Update the upper bound on a match's score as the pairs of `node` with `others` join its
-    neighbourhood (`step` 1) or leave it (-1)."""
+    """Update the upper bound on the outlier score of the match at index `slot`, as the pairs of
+    `node` with `others` join the match's neighbourhood (`step` 1) or leave it (-1)."""
     rows, pool, values = scene.rows, scene.pool, scene.values
     weights, levels, terms = known.weights[slot], known.levels[slot], known.terms[slot]
     start, linked, both = rows[node, START], 0, levels[1] != 0 or terms[DEPTH] > 0
@@ -184,11 +190,11 @@ def _count_pairs(
 def _come_or_go(
     scene: Scene, known: Known, scratch: Visits, slot: int, node: int, step: int
 ) -> int:
-    """Update the upper bound on a match's score as `node` becomes a neighbour of the match (`step`
-    1) or ceases to be (-1).
+    """Update the upper bound on the outlier score of the match at index `slot`, as `node` becomes a
+    neighbour of the match (`step` 1) or ceases to be (-1).
 
-    Where the neighbours are sampled, it displaces another or makes room for one. Returns the work
-    done, in nodes read.
+    Where only a sample of the neighbours is scored, the node displaces another or makes room for
+    one. Returns the work done, in nodes read.
     """
     rows, pool, ranks, complete = scene.rows, scene.pool, scene.ranks, scene.complete
     place, found, cutoff = scratch.place, scratch.found, known.cutoffs[slot]
@@ -247,8 +253,9 @@ def _conclude(known: Known, status: Statuses, c: float, slot: int, stands: bool)
 def _mark_holding(
     scene: Scene, known: Known, scratch: Visits, u: int, v: int, step: int, stamp: int
 ) -> int:
-    """Update the scores of the matches that hold u for a change of edge (u, v). Returns the
-    work."""
+    """Update the outlier score, or its upper bound, of each match that contains node u, as the edge
+    (u, v) is added (`step` 1) or removed (-1). Where that is not cheap, mark the match for scoring
+    again. Returns an estimate of the work done."""
     rows, pool, table, status = scene.rows, scene.pool, scene.table, scene.status
     seen, reach, cutoffs, rank = scratch.seen, scratch.reach, known.cutoffs, scene.ranks[v]
     entry, highest, work = scene.heads[u] + 0, -1, 0
@@ -282,8 +289,9 @@ def _mark_holding(
 def _mark_beside(
     scene: Scene, known: Known, scratch: Visits, u: int, v: int, step: int, stamp: int
 ) -> int:
-    """Update the matches that have both u and v as neighbours for a change of that edge. Returns
-    the work done."""
+    """Adjust, or mark as stale, the outlier scores of the matches that have both u and v as
+    neighbours, as the edge between those is added or removed. Returns an estimate of the work
+    done."""
     rows, pool, table, status = scene.rows, scene.pool, scene.table, scene.status
     seen, reach, place, cutoffs = scratch.seen, scratch.reach, scratch.place, known.cutoffs
     rank, work, placed = max(scene.ranks[u], scene.ranks[v]), 0, 0
@@ -318,10 +326,12 @@ def _mark_beside(
 def mark_relinked(
     scene: Scene, known: Known, scratch: Visits, changes: EdgeChanges, clique: bool, work: float
 ) -> int:
-    """Adjust or mark as stale the scores that edge `changes` touch, and return how many are done.
+    """Adjust, or mark as stale, the scores of the matches that some edge `changes` affect. Returns
+    how many of the changes were handled.
 
-    It stops when the pool is full or about `work` nanoseconds are spent, counting what matching
-    them will cost. The graph ends as it began.
+    It stops when the adjacency storage is full, or after about `work` nanoseconds, counting the
+    later cost of finding those changes' matches. The changes are undone, so the graph ends as it
+    began.
     """
     rows, pool, complete, reach = scene.rows, scene.pool, scene.complete, scratch.reach
     done, depth = 0, scene.table.shape[1] // 3 - 3

@@ -57,7 +57,8 @@ def _unwrapped(node: Any) -> tuple[list[str], Any]:
 
 
 def _is_value(node: Any) -> bool:
-    """Whether a tree is a field that may hold text, perhaps inside `lower` or `prev`."""
+    """Whether a node of a condition's parse tree refers to a field that may hold text, perhaps
+    inside calls of `lower` or `prev`."""
     functions, inner = _unwrapped(node)
     return _is(inner, "FIELD") and {*functions} <= {"lower", "prev"}
 

@@ -107,7 +107,8 @@ class Feature:
 
     @property
     def blank(self) -> float:
-        """The feature's result for a node or edge that lacks the attribute."""
+        """The number that a condition sees when a node or edge lacks the attribute: 0 (false) for a
+        test of its label or of the attribute's presence, and otherwise NaN (unknown)."""
         return 0.0 if self.reading in ("label", "present") else np.nan
 
     def of(self, values: Values) -> Array:
@@ -132,7 +133,8 @@ class Feature:
         return self.of(Values.of(texts)) if self.functions else self._of_texts(texts)
 
     def _after(self, function: str, values: Values) -> Values:
-        """Apply one function to some values."""
+        """Apply a function of the rule language, named by `function`, to an attribute's values:
+        `size`, `abs`, `round`, `lower`, or one that takes a calendar field from a time."""
         if function in ("size", "abs", "round"):
             numbers = Feature(self.attribute, "size" if function == "size" else "number").of(values)
             return Values.of_numbers(UNARY[function](numbers) if function in UNARY else numbers)
@@ -339,7 +341,8 @@ def moved(expression: Expression, place: Callable[[Part], Part]) -> Expression:
 
 
 def with_features(whole: _T, change: Callable[[Feature], Feature]) -> _T:
-    """Copy a rule, a template or a condition, with each feature in it changed."""
+    """Copy a rule, a template or a condition, applying `change` to every `Feature` in it: each
+    recipe by which a condition turns an attribute into a number."""
     if isinstance(whole, Feature):
         return change(whole)  # type: ignore[return-value]
     if is_dataclass(whole) and not isinstance(whole, type):

@@ -65,7 +65,8 @@ def possible(
 
 @tight
 def _combined(op: int, a: float, b: float, c: float, d: float) -> tuple[float, float]:
-    """The bounds of an operation on a value from a to b and one from c to d."""
+    """Interval arithmetic: return the least and greatest result of `x op y`, for x in [a, b] and y
+    in [c, d]. False and true are 0 and 1, and unknown bounds are NaN."""
     if op in (_AND, _OR):
         return (min(a, c), min(b, d)) if op == _AND else (max(a, c), max(b, d))
     if op in (_ADD, _SUBTRACT):

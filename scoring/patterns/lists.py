@@ -95,7 +95,8 @@ class WatchList:
 
 
 def _among(wanted: Array, held: Array) -> Array:
-    """Look values up in a sorted array. In rising order, the searches share the cache."""
+    """Return a mask of the `wanted` values that occur in the sorted array `held`. They are looked
+    up in rising order, which suits the CPU cache."""
     found, order = np.zeros(len(wanted), bool), wanted.argsort()
     if len(held):
         found[order] = held.take(held.searchsorted(wanted[order]), mode="clip") == wanted[order]

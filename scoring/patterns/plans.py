@@ -31,10 +31,11 @@ def node_plans(template: Template) -> Array:
 
 
 def shapes(template: Template) -> Array:
-    """List each distinct way to lay the template on a sorted set of nodes.
+    """List each distinct way to assign the template's nodes to the sorted nodes of a candidate
+    match.
 
-    A row holds the required and the forbidden pairs as masks (bit 8i + j for places i < j),
-    and the roles as a mask (bit 8i + role).
+    Each gives a row of three bit masks: the required edges and the forbidden edges (bit 8i + j for
+    positions i < j), and the assignment (bit 8i + n if position i takes template node n).
     """
     found = {}
     for place in permutations(range(template.size)):

@@ -83,7 +83,8 @@ class Link:
 
     @property
     def bare(self) -> bool:
-        """Whether any edge fits the link, whatever its direction, type and attributes."""
+        """Whether this template edge has no direction and no conditions on type or attributes, so
+        that any graph edge matches it."""
         return not (self.direction or self.conditions)
 
     def covers(self, other: "Link") -> bool:
@@ -244,8 +245,9 @@ class _Builder:
         )
 
     def _along_a_path(self, condition: Expression, where: Any) -> Expression:
-        """Return a condition that uses `prev`, after checking that `prev` reads a path and that the
-        condition reads nothing which must be absent. Raises `TemplateError` otherwise."""
+        """Check and return a condition that uses `prev()`, the previous edge along a path. Raises
+        `TemplateError` if `prev()` is applied to anything but a path of several edges, or if the
+        condition reads something that the rule requires to be absent."""
         for read in reads(condition):
             own = read.part in self._trees
             link = self._links[read.part.number] if own and read.part.is_edge else None

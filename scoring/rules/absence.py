@@ -40,8 +40,9 @@ class MatchFacts(NamedTuple):
 
 @dataclass
 class _SortedAnswers:
-    """One sorted batch of matches of a template that must be absent, ordered by key and then by the
-    time of their first edge."""
+    """A batch of matches of a `not_followed_by` or `not_preceded_by` template. For binary search,
+    they are sorted by a hash of what they must share with the rule's match, and then by the time of
+    their first edge."""
 
     places: Array
     found: Array
@@ -63,8 +64,9 @@ class Answers:
         return sum(len(run.places) for run in self._runs)
 
     def add(self, facts: MatchFacts, found: Array, since: float) -> None:
-        """Index new matches of the template that must be absent, each with the time when it was
-        `found`. Any that begin before the time `since` may be dropped."""
+        """Index new matches of a rule's `not_followed_by` or `not_preceded_by` pattern, so that
+        they can cancel the rule's own matches. `found` has the time at which each was found. Any
+        that begin before the time `since` may be dropped."""
         keys = _hashed(facts.values[:, [inner for _, inner in self._equal]])
         self._fresh += [keys] * self._refuting
         run = _SortedAnswers(keyed_times(keys, facts.first), found, facts)
@@ -85,14 +87,16 @@ class Answers:
         return _hashed(matches.values[:, [outer for outer, _ in self._equal]])
 
     def take_fresh(self) -> Array:
-        """Return and clear the hash keys of the absent template's matches that were added since the
-        last call."""
+        """For a template that a rule requires to be absent (`not_followed_by` or
+        `not_preceded_by`), return the hash keys of its matches that were added since the last
+        call."""
         fresh, self._fresh = self._fresh, []
         return np.concatenate([np.zeros(0, np.int64), *fresh])
 
     def first_to(self, matches: MatchFacts, lows: Array, highs: Array) -> Array:
-        """For each of the rule's matches, look for a match of the absent template that cancels it,
-        between its times in `lows` and `highs`. Returns when that was found, or infinity.
+        """For each of a rule's `matches`, look for a match of its `not_followed_by` or
+        `not_preceded_by` template that cancels it, between its times in `lows` and `highs`. Returns
+        for each the time at which the cancelling match was found, or infinity if there is none.
         Candidates are tried one, then two, then four at a time."""
         keys, found = self.keys_of(matches), np.full(len(lows), math.inf)
         for run in self._runs:
@@ -111,8 +115,9 @@ class Answers:
         return found
 
     def _fit(self, matches: MatchFacts, owners: Array, answers: MatchFacts, rows: Array) -> Mask:
-        """Whether each match of the absent template, in `rows`, cancels the rule's match in
-        `owners`: the two meet the conditions between them, and share no edge."""
+        """Test pairs of a rule's match (`matches` at `owners`) and a match of its `not_followed_by`
+        or `not_preceded_by` template (`answers` at `rows`). Return a mask of the pairs in which the
+        second cancels the first: they meet the conditions between them, and share no edge."""
 
         def leaf(read: Read) -> Array:
             outer = self.absence.of_rule(read)
@@ -159,8 +164,8 @@ class Waits:
         self._push(matches, rows)
 
     def release(self, matches: Array, now: float) -> Array:
-        """Return the rows of the matches whose wait has ended by some time, and stop holding
-        them."""
+        """Return the indices of the matches whose wait for a `not_followed_by` template has ended
+        by the time `now`, and stop holding them back."""
         ended = [np.zeros(0, np.int64)]
         while self._heap and self._heap[0][0] <= now:
             rows = heapq.heappop(self._heap)[2]
@@ -171,9 +176,9 @@ class Waits:
         return rows
 
     def refutations(self, matches: Array, now: float, lasting: float) -> Array:
-        """Return change records that withdraw the reported matches whose missing event has come
-        after all, by the time `now`. Those matches, and any older than `lasting`, are watched no
-        more."""
+        """Return records that withdraw the matches which a `not_followed_by` rule has reported, and
+        whose follow-up has come after all, by the time `now`. Those matches, and any older than
+        `lasting` seconds, are watched no more."""
         rows = self.unanswered
         due = matches["due"][rows]
         answered = due <= now
@@ -185,8 +190,9 @@ class Waits:
         return news_of(rows[answered], due[answered], REFUTED)
 
     def _push(self, matches: Array, rows: Array) -> None:
-        """Queue waiting matches in pieces by deadline, so that a step looks at few that are not yet
-        due."""
+        """Add the matches at `rows` to the heap of those that wait for their `not_followed_by`
+        deadline. They go in sorted chunks, so that a check for due matches looks at few that are
+        not."""
         rows = rows[np.argsort(matches["due"][rows], kind="stable")]
         for start in range(0, len(rows), 4096):
             self._pushed += 1
@@ -249,7 +255,8 @@ class Absences:
         return self._waits.due
 
     def renumbered(self, matches: Array) -> None:
-        """Rebuild the queue of waiting matches, after the matcher has moved them to other rows."""
+        """Rebuild the queue of a rule's matches that are waiting to see whether an event cancels
+        them (`not_followed_by`), after the matcher's table of `matches` has been renumbered."""
         self._waits = Waits(matches)
 
     def judged(
@@ -310,5 +317,5 @@ class MatchSource(Protocol):
         """Return a hash of each match's group and edges."""
 
     def sift(self, news: Array) -> None:
-        """In the change records `news`, mark the new matches that are known already, so that they
-        are not reported again."""
+        """Go through `news`, the records of matches that have just begun or ended, and mark the new
+        matches that were already reported, so that they are not reported twice."""

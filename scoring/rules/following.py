@@ -252,8 +252,9 @@ def _removed_since(removals: Array, key: int, time: float) -> bool:
 
 @inlined
 def _renew(plan: Plan, store: EdgeIndex, event: Any, values: Array, row: int) -> bool:
-    """If a pair already has as many alike edges as a match can use, give the oldest this edge's
-    time in place of storing another. Returns whether it has so many."""
+    """Avoid storing a redundant parallel edge: if its pair of nodes already has as many equivalent
+    edges as one match of the rule can use, give the oldest of them the new edge's time instead.
+    Returns whether the pair has so many."""
     pair = store.between[slot_of(store.between, pair_key(store.nodes, event.source, event.target))]
     count, oldest, end, now = 0, -1, pair.start + pair.size, store.tally[0].now
     renewing = event.key == 0 and event.time <= now
@@ -277,8 +278,9 @@ def _renew(plan: Plan, store: EdgeIndex, event: Any, values: Array, row: int) ->
 
 @inlined
 def _recall(plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, number: int) -> None:
-    """Before removing an edge that blocks matches, note the matches around it that exist already,
-    so that they are not reported again."""
+    """Before removing an edge that the template forbids, remember the matches near it that already
+    exist. The search after the removal then reports only the matches that this edge had
+    prevented."""
     edge = store.occurrences[number]
     if plan.rule.windowed and edge.fits & plan.rule.forbidden:
         node = _quieter(store.around, edge.source + 0, edge.target + 0)
@@ -287,8 +289,8 @@ def _recall(plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, n
 
 @tight
 def _remove(rule: Scalars, store: EdgeIndex, found: MatchTable, number: int) -> None:
-    """Remove an edge. The matches that use it are withdrawn, or without a window, queued to be
-    searched for again."""
+    """Remove the stored edge `number` from a rule's index. The matches that use it are withdrawn,
+    or if the rule has no time window, queued to be searched for again with other edges."""
     edge, progress, tally = store.occurrences[number], found.progress[0], store.tally[0]
     unindex(store, number, rule.copies == 0)
     tally.disturbed = max(tally.disturbed, tally.now)
@@ -343,7 +345,9 @@ def _expire(plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch) -
 
 @inlined
 def _retire(store: EdgeIndex, number: int, forbidden: int) -> None:
-    """Drop an occurrence that is past its window, unless it alone shows that a pair is linked."""
+    """Drop the stored edge `number`, which has left the rule's time window. If it is the only
+    evidence of an edge that the template forbids (bit mask `forbidden`), it is kept for that
+    purpose alone."""
     edge = store.occurrences[number]
     needed = edge.fits & forbidden
     if needed:
@@ -370,9 +374,9 @@ def _set_node(
     values: Array,
     row: int,
 ) -> bool:
-    """Apply an event that sets a node's values, and update the matches. A removal blanks the
-    values, and removes the node's edges too. Returns whether a later event had already overridden
-    any of the change."""
+    """Apply an event that sets a node's attributes, or removes the node, to a rule's copy of the
+    graph, and update the rule's matches. A removal clears the attributes, and removes the node's
+    edges too. Returns whether a later event had already overridden any of the change."""
     number, tally = event.source + 0, store.tally[0]
     node, changed, outranked = store.nodes[number], False, False
     if event.time < node.removed:
@@ -414,7 +418,8 @@ def _set_node(
 
 @inlined
 def _swap_values(store: EdgeIndex, node: int, time: float, values: Array, row: int) -> None:
-    """Exchange a node's values with those of an event that is no older."""
+    """Apply a node event's attribute values, `values[row]`, to the stored node, except where the
+    stored value is newer than `time`. The values that they replace are left in `values[row]`."""
     for column in range(store.node_values.shape[1]):
         old, new = store.node_values[node, column], values[row, column]
         if new != UNCHANGED and time >= store.node_times[node, column]:

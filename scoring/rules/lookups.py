@@ -43,9 +43,10 @@ def look_up(
     times: tuple[float, float],
     spans: int,
 ) -> int:
-    """Use a busy node's index by value to find the candidates for one edge of the template. Their
-    ranges in `store.pool` are appended to `scratch.spans`, of which `spans` are in use. Returns the
-    new number in use, or -1 if no index applies."""
+    """Find the edges of a high-degree node that could stand for one edge of the template, by the
+    node's index on an attribute's value. Their ranges in `store.pool` are appended to
+    `scratch.spans`, which has `spans` entries so far. Returns the new number of entries, or -1 if
+    no index applies."""
     link = plan.steps[variant, step].link
     lookup, first, last = store.lookups[link], 0, 0
     if not (store.around[around].key and lookup.sides >> (around & 1) & 1):
@@ -84,9 +85,10 @@ def _narrowed(
     origin: float,
     width: float,
 ) -> tuple[int, int]:
-    """Narrow the range of bins `first` to `last` to the bins in which an edge's value could meet
-    the rule's conditions, by bisection from each end. Bins are `width` wide from `origin`, or
-    without a width are the buckets of `bucket_of`."""
+    """Skip edges that cannot meet a rule's conditions. Edges are binned by a numeric value, and
+    this shrinks the range of bins `first` to `last`, by bisection from each end, to those that
+    could still match. Bins are `width` wide from `origin`, or logarithmic (see `bucket_of`) if
+    `width` is 0."""
     span = plan.code, plan.variants[variant].start, plan.variants[variant].end
     state = store.node_values, scratch.nodes, store.edge_values, scratch.edges, scratch.stack
     for side in range(2):

@@ -162,8 +162,8 @@ class RuleMatcher:
         return len(self.ids) + sum(int(n[-1]) for n in (*counts, *(t["key"] for t in tables)))
 
     def serials(self) -> Array:
-        """Return the serial numbers of the events behind the matcher's stored edges, and of its
-        queued events."""
+        """Return the sequence numbers of all input events that the matcher still holds, either as
+        stored edges or in its queue."""
         held = self._store.occurrences["serial"][: self._store.tally["occurrences"][0]]
         return np.concatenate([held, self.queue.events["serial"]])
 
@@ -180,8 +180,8 @@ class RuleMatcher:
         return np.concatenate([table.ravel() for table in tables])
 
     def numbers(self, ids: Sequence[str], hashes: Callable[[list[str]], Array]) -> Array:
-        """Return the matcher's numbers for some node ids, adding those that are new. They are valid
-        until the next step.
+        """Return the matcher's own integer index for each node id, adding the ids that are new. The
+        indices are valid only until the matcher next advances.
 
         `hashes` must give an id the same 64 bits in every process, since they are stored.
         """
@@ -267,8 +267,8 @@ class RuleMatcher:
         return self._groups.show(self._found)
 
     def sift(self, news: Array) -> None:
-        """In the change records `news`, mark the new matches that the `known` callback recognises,
-        so that they are not reported again."""
+        """Keep matches from being reported twice: in `news`, the matcher's list of matches that
+        began or ended, flag each new match that the `known` callback says was already reported."""
         if self.known and len(born := np.flatnonzero(news["kind"] == recording.BORN)):
             news["kind"][born[self.known(picked(news, born))]] = recording.KNOWN
 
@@ -346,8 +346,9 @@ class RuleMatcher:
         return self.now - rule.reach - rule.retention - rule.lasting
 
     def _limits_for(self, absence: Absence) -> Limits:
-        """Return the limits for an absent template's matcher, which takes late events for as long
-        as a match may wait or an incident last."""
+        """Return the limits on time and work for the matcher of a `not_followed_by` or
+        `not_preceded_by` template. It accepts late events for as long as the rule's match may wait
+        or its incident last."""
         disorder = self._plan.rule.retention + self._plan.rule.lasting + absence.within
         ttl = self.limits.ttl if absence.rule.within else math.inf
         return self.limits._replace(ttl=ttl, disorder=disorder, defers=False)
@@ -416,8 +417,9 @@ class RuleMatcher:
         return time // every * every if math.isfinite(time + every) else -math.inf
 
     def _follow(self, events: Array, values: Array, until: float) -> tuple[int, bool]:
-        """Run the kernel over some events. Returns how many were applied, and whether time has come
-        to `until`."""
+        """Run the compiled matching code over some events, enlarging its arrays as needed. Returns
+        how many events were applied, and whether the matcher's clock has reached the time
+        `until`."""
         store, progress, scalars = self._store, self._found.progress, self._plan.rule
         progress["news"] = progress["late"] = progress["spent"] = progress["work"] = 0
         progress["listed"], store.tally["searching"] = 0, self.searching

@@ -1,9 +1,11 @@
-"""Edge occurrences in columns, indexed by time from each end and for each pair.
+"""Stores a rule's edge events (*occurrences*) in columns, indexed by time for each node and each
+pair of nodes.
 
-Every index is a list of entries inside one pool, sorted by time and then by number. A node has two,
-`around[2 * node]` for what leaves it and `around[2 * node + 1]` for what enters it. Each ordered
-pair has one in the table `between`. A node's list that grows long gets a `key`, and its edges are
-then also listed there by link and bucket, for `lookups`. A full list moves to the pool's end.
+Every index is a list inside one shared array, the pool, sorted by time and then by edge number. A
+node has two, `around[2 * node]` for its outgoing edges and `around[2 * node + 1]` for its incoming
+ones. Each ordered pair has one in the table `between`. A node's list that grows long gets a `key`,
+and its edges are then also listed in `lookups`, by the template edge that they fit and a bucket of
+their value. A full list moves to the pool's end.
 """
 
 from typing import Any, NamedTuple
@@ -100,8 +102,8 @@ def pair_key(nodes: Array, source: int, target: int) -> Any:
 
 @inlined
 def first_from(pool: Array, low: int, high: int, time: float, occurrence: int) -> int:
-    """Return the first index in the sorted `pool[low:high]` whose entry is not before (`time`,
-    `occurrence`), by binary search."""
+    """Binary-search a sorted list of edges, `pool[low:high]`, for the first whose time and edge
+    number are not before (`time`, `occurrence`). Returns its index in `pool`."""
     while low < high:
         middle = (low + high) >> 1
         entry = pool[middle]
@@ -128,8 +130,9 @@ def during(pool: Array, listed: Any, earliest: float, latest: float) -> tuple[in
 
 @tight
 def fetch(store: EdgeIndex, edges: Array, first: int, last: int) -> int:
-    """Bring the lists of some edges into the processor's cache. These reads do not wait for each
-    other, as those of `index` and `unindex` do. The result means nothing, but must be kept."""
+    """Prefetch into the processor's cache the adjacency lists that `edges[first:last]` will touch.
+    These reads overlap, unlike those of `index` and `unindex`. The result means nothing, but must
+    be used, or the compiler would drop the reads."""
     total = 0
     for i in range(first, min(last, len(edges))):
         u, v = edges[i].source, edges[i].target
@@ -145,7 +148,8 @@ def fetch(store: EdgeIndex, edges: Array, first: int, last: int) -> int:
 
 @inlined
 def pool_has_room(store: EdgeIndex) -> bool:
-    """Whether the index has room for one more edge, whatever its ends."""
+    """Whether the preallocated arrays that index a rule's edges by node and by pair have room for
+    one more edge, between any two nodes."""
     tally = store.tally[0]
     entries, lists = room_for_one(len(store.lookups), tally.longest)
     return bool(tally.pooled + entries <= len(store.pool)) and has_room(store.between, lists)
@@ -209,8 +213,9 @@ def relist(store: EdgeIndex, number: int, side: int, fits: int, time: float, add
 
 @tight
 def _relist_long(store: EdgeIndex, number: int, side: int, around: int, time: float) -> None:
-    """Add an edge to the index by value of a node's long list, and build that index if the list has
-    just become long."""
+    """Add edge `number` to a high-degree node's secondary index, which finds its edges by attribute
+    value. If the node has only just gained enough edges to need that index, build it from all of
+    them."""
     listed = store.around[around]
     if listed.key:
         relist(store, number, side, store.occurrences[number].fits + 0, time, True)
@@ -271,7 +276,8 @@ def _insert(pool: Array, tally: Any, listed: Any, time: float, number: int, othe
 
 @tight
 def _delete(pool: Array, listed: Any, time: float, number: int) -> None:
-    """Take an entry out of a list in the pool, closing the gap from the nearer end."""
+    """Remove the edge event with this `time` and `number` from `listed`, a list sorted by time that
+    lies within the shared array `pool`. The gap is closed from the nearer end."""
     start, end = listed.start, listed.start + listed.size
     at = start if pool[start].occurrence == number else first_from(pool, start, end, time, number)
     listed.size -= 1

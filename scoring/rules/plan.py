@@ -1,8 +1,8 @@
-"""A compiled rule: the arrays that the search follows.
+"""The compiled form of a rule: the arrays that guide the search for its matches.
 
-Each combination of lengths of the template's paths is a *variant*, with a fixed number of nodes
-and *steps*, which are single edges. A search starts from an *anchor*: a step, a forbidden step or a
-node.
+A template may have paths of variable length. Each choice of their lengths is a *variant*, with a
+fixed number of nodes and of single edges, called *steps*. A search starts from an *anchor*: one
+required edge, forbidden edge or node of a variant.
 """
 
 import math
@@ -62,7 +62,8 @@ class Limits(NamedTuple):
 
 
 class Scalars(NamedTuple):
-    """The single numbers and flags of a compiled rule, as kernels read them."""
+    """A compiled rule's scalar settings, such as its time window and its limits on work, in a tuple
+    that Numba functions can read."""
 
     windowed: bool
     within: float

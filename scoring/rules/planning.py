@@ -1,7 +1,8 @@
-"""Compiles a rule into a plan.
+"""Compiles a rule into a `Plan`, the arrays that guide the search for its matches.
 
-As for plain templates, anchors that a symmetry exchanges share one search, and the remaining
-symmetries are broken by requiring the nodes' hashes to rise.
+As in the matcher of simple undirected templates, starting edges or nodes that a symmetry of the
+template exchanges share one search. The remaining symmetries are broken by requiring the nodes'
+hashes to rise, so that each match is found once.
 """
 
 import math
@@ -78,11 +79,12 @@ class _Assembler:
 
     @property
     def code(self) -> Array:
-        """All programs so far."""
+        """The stack-machine instructions of all the conditions compiled so far, as one array."""
         return np.array(self._code, INSTRUCTION)
 
     def add(self, conditions: Iterable[Expression], locate: _Locate) -> tuple[int, int]:
-        """Append the program for all of `conditions` together, and return its span."""
+        """Compile the conjunction of `conditions` to stack-machine instructions, append those to
+        the shared code array, and return their start and end indices."""
         start = len(self._code)
         if conditions := tuple(conditions):
             self._append(Operation("and", conditions), locate)
@@ -108,7 +110,8 @@ class _Step(NamedTuple):
 
 
 def plan_for(rule: Rule, given: Limits, *, grouping: bool = True) -> Plan:
-    """Compile a rule. Without `grouping`, its matches are only listed."""
+    """Compile a rule into the arrays that drive the matcher's search, within the `given` limits.
+    Without `grouping`, matches are only listed, and not gathered into groups and incidents."""
     links, assembler = rule.template.links, _Assembler()
 
     def locate(leaf: Read | Aggregate) -> tuple[int, int, int]:
@@ -212,8 +215,9 @@ def _scalars(rule: Rule, given: Limits, layouts: list[list[_Step]], grouping: bo
 
 
 def _function(term: Aggregate) -> int:
-    """Choose the kernel's function for an aggregate. To count a node or an edge counts matches; to
-    count a field counts each edge or node once."""
+    """Return the code by which the compiled matcher knows the function of a `having` aggregate. A
+    `count` of a node or an edge counts matches; a `count` of an attribute counts each edge or node
+    once."""
     if term.function != "count":
         return _FUNCTIONS.get(term.function, DISTINCT)
     if not (term.read or term.of_gaps):
@@ -347,7 +351,9 @@ def _colours(rule: Rule, steps: list[_Step]) -> list[int]:
 
 
 def _symmetries(rule: Rule, steps: list[_Step], colours: list[int], nodes: int) -> Symmetries:
-    """The ways to exchange nodes that change neither a match, nor its group, nor its values."""
+    """Return the automorphisms of a rule's template: the permutations of its nodes that change
+    neither a match, nor its `group_by` group, nor the values read from it. If there are too many,
+    return only the identity."""
     pinned = {read.part for read in reads(*rule.template.across, *rule.having, *rule.kept_values)}
     pinned |= {Part(False, node) for node in rule.group_by}
     degrees = Counter(node for step in steps for node in step[:2])

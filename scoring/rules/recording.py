@@ -79,7 +79,7 @@ class MatchTable(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """The working space of a search."""
+    """The reusable working arrays of the backtracking search for a rule's matches."""
 
     nodes: Array
     edges: Array
@@ -92,8 +92,8 @@ class Scratch(NamedTuple):
 
 @tight
 def tell(news: Array, progress: Any, time: float, kind: int, about: int) -> None:
-    """Append a change record to `news`, such as that a match has begun or ended. `about` is the
-    match's row, or a node."""
+    """Append an item to `news`, a rule matcher's log of changes, such as that a match has begun or
+    ended. `about` is the index of the match, or of a node."""
     item = news[progress.news]
     item.time, item.kind, item.about = time, kind, about
     progress.news += 1
@@ -128,8 +128,9 @@ def _keys(
 def record_nodes(
     plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, number: int, doubted: int
 ) -> bool:
-    """Record a match of a rule without a window, unless the same nodes already match. Returns
-    whether it is the match that was being searched for again."""
+    """Store the match that the search has just found, for a rule with no time window, unless the
+    same nodes already match. Returns whether this confirms `doubted`, the index of an earlier match
+    that is being rechecked, or -1 for none."""
     progress, now = found.progress[0], store.tally[0].now
     whole, group, _ = _keys(plan, store, found, scratch, number)
     key = hashed(hashed(whole) + group)
@@ -162,8 +163,9 @@ def record_nodes(
 def record_occurrences(
     plan: Plan, store: EdgeIndex, found: MatchTable, scratch: Scratch, number: int, purpose: int
 ) -> None:
-    """Record a match of a rule with a window, once for each group. Another mapping of the same
-    edges is recorded only if it adds something to an aggregate."""
+    """Record the match that a search has just completed in `scratch`, for a rule with a time
+    window, once for each `group_by` group. Another assignment of the same edges to the template is
+    recorded only if it adds something to a `having` aggregate."""
     progress, variant = found.progress[0], plan.variants[number]
     _, group, others = _keys(plan, store, found, scratch, number)
     match = group + others
@@ -218,8 +220,9 @@ def _first_sight(sightings: Array, key: int, event: int) -> bool:
 
 @inlined
 def _slot_for(sightings: Array, key: int, event: int) -> int:
-    """Return the index of `key` in the hash set `sightings`, or that of a free slot for it. Slots
-    that other events filled count as free."""
+    """Probe `sightings`, a hash set of what has been matched for the present `event`. Return the
+    index of `key`, or else of a free position for it. Positions that other events filled count as
+    free."""
     at = (key >> 8) & (len(sightings) - 1)
     while sightings[at].event == event and sightings[at].key != key:
         at = (at + 1) & (len(sightings) - 1)
@@ -256,8 +259,8 @@ def _append(
 
 @tight
 def digest(occurrences: Array, found: MatchTable, rows: Array, digests: Digests) -> None:
-    """Write to `digests` a hash of each match in `rows`, made from its group's key and its edges'
-    serial numbers."""
+    """Write to `digests` a hash that identifies each of a rule's matches in `rows`. It is made from
+    the key of the match's group and the sequence numbers of its edge events."""
     for at, row in enumerate(rows):
         total = found.matches[row].key
         for number in found.edges[row]:
@@ -267,8 +270,8 @@ def digest(occurrences: Array, found: MatchTable, rows: Array, digests: Digests)
 
 @tight
 def rechain(occurrences: Array, edges: Array, chains: Array, count: int) -> None:
-    """Link each of the first `count` matches to the edges that it uses, so that a removal finds
-    it."""
+    """Rebuild each edge's linked list of the matches that use it, from the first `count` matches,
+    so that removing an edge can find the matches that it ends."""
     for row in range(count):
         for s in range(edges.shape[1]):
             if edges[row, s] >= 0:

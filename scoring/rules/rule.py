@@ -39,14 +39,16 @@ class Absence:
 
     @staticmethod
     def of_rule(read: Read) -> Read | None:
-        """If `read` is a value of the main rule's match, return it renumbered as that rule knows
-        it. Return None if it is a value of the match that must be absent."""
+        """Translate `read`, a reference to a node's or edge's value in a `not_followed_by` or
+        `not_preceded_by` condition, into the main rule's numbering of nodes and edges. Return None
+        if it refers to the template that must be absent, and not to the main rule's."""
         is_edge, number = read.part
         return replace(read, part=Part(is_edge, number - OUTER)) if number >= OUTER else None
 
     @cached_property
     def equal(self) -> list[tuple[Read, Read]]:
-        """The values of the rule's match that must equal values of the absent one."""
+        """The pairs of values that the conditions require to be equal, one from the rule's own
+        match and one from the template that must be absent."""
         pairs = (pair[::way] for pair in equalities(self.conditions) for way in (1, -1))
         return [(own, b) for a, b in pairs if (own := self.of_rule(a)) and not self.of_rule(b)]
 
@@ -97,7 +99,8 @@ class Rule:
 
     @cached_property
     def settles(self) -> bool:
-        """Whether more matches can make `having` false."""
+        """Whether the rule's `having` condition on a group of matches can turn from true to false
+        as more matches arrive, as an upper limit on their count can."""
         return tuple(map(guarded, self.having)) != self.having
 
     @property
@@ -124,8 +127,9 @@ class Rule:
 
     @cached_property
     def roles(self) -> list[Role]:
-        """The conditions on each node of the template, and last on a node inside a path, with
-        `ignore` added to each."""
+        """The set of conditions that a graph node must meet to match each template node, followed
+        by one set for the inner nodes of a path. Each set also excludes the nodes that the `ignore`
+        setting names."""
         seen = frozenset([Operation("not", (self.ignored,))] if self.ignored else [])
         return [role | seen for role in (*self.template.roles, frozenset())]
 
@@ -167,7 +171,8 @@ class Rule:
         )
 
     def spelt(self, read: Read) -> str:
-        """Write a value of a node or an edge as it appears in a condition, such as `p.amount`."""
+        """Return the text, such as `p.amount`, by which a rule's condition refers to the node or
+        edge attribute that `read` describes."""
         name = next((name for name, part in self.template.parts.items() if part == read.part), "")
         feature = read.feature
         if not feature.functions and feature.attribute == (ITSELF if read.part.is_edge else ID):
@@ -267,8 +272,8 @@ def _is_single(template: Template, part: Part) -> bool:
 
 
 def _order(read: Read) -> tuple[Any, ...]:
-    """A sort key for the values that a rule reads. It is the same in every process, since stored
-    columns go by it."""
+    """Return a sort key for one node or edge attribute that a rule's conditions `read`. The order
+    is the same in every process, since it fixes the order of stored columns."""
     feature = read.feature
     constants = sorted(map(repr, feature.constants))
     return feature.attribute, feature.reading, constants, feature.functions, read.part

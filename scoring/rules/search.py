@@ -1,11 +1,12 @@
-"""The search outward from one edge, pair or node.
+"""The backtracking search for a rule's matches, outward from one edge, node pair or node.
 
-The search has no fixed order. At each depth it counts, for every step that touches what is already
-chosen, the occurrences in the times still allowed, and takes the step that has fewest.
+The search has no fixed order. At each depth it counts the candidate edge events in the times still
+allowed, for every template edge that touches the nodes already chosen, and takes the one that has
+fewest.
 
-At a hub it first tries only so much. If that leaves candidates untried, the search is put off, or
-done again with patience. It gives up only on an edge that has too many matches, or once even
-patience has run out, and then names the hub.
+At a hub it first tries only a limited number. If that leaves candidates untried, the search is put
+off, or done again with a larger budget. It gives up only on an edge that has too many matches, or
+once that budget has run out too, and then reports the hub.
 """
 
 from typing import Any
@@ -96,8 +97,9 @@ def _visit(
     budget: int,
     hasty: bool,
 ) -> None:
-    """Make one depth-first attempt to find the matches through an edge, a pair or a node, from each
-    position that it can have in the template. It stops once the event's work passes `budget`."""
+    """Search depth-first for the rule's matches that include a given edge, node pair (u, v) or node
+    u, trying each position that it can have in the template. It stops once the work spent on the
+    present event passes `budget`."""
     rule, progress, nodes, edges = plan.rule, found.progress[0], scratch.nodes, scratch.edges
     first = 0 if edge >= 0 else rule.gap_anchors if v >= 0 else rule.node_anchors
     last = rule.gap_anchors if edge >= 0 else rule.node_anchors if v >= 0 else len(plan.anchors)
@@ -289,8 +291,9 @@ def _expand(
 def _list_candidates(
     plan: Plan, store: EdgeIndex, scratch: Scratch, anchor: int, level: Any, span: Any
 ) -> None:
-    """Append to `scratch.candidates` the edges in a `span` of the index that can extend a partial
-    match: each fits the template edge being tried, and its far end fits that edge's node."""
+    """Append to `scratch.candidates` the stored edges that can extend a partial match by one
+    template edge, out of a range (`span`) of an adjacency list. Each must fit that template edge,
+    and its far end must fit the template node there."""
     rule, nodes, edges, number = (
         plan.rule,
         scratch.nodes,
@@ -352,7 +355,9 @@ def _list_of(store: EdgeIndex, source: int, target: int, reverse: int) -> Any:
 
 @inlined
 def _blocked(plan: Plan, store: EdgeIndex, progress: Any, nodes: Array, number: int) -> bool:
-    """Whether an edge that must be absent is there."""
+    """Whether a candidate match on `nodes` is ruled out, because the graph has an edge among them
+    that the template forbids. `number` picks the template's variant, a choice of its paths'
+    lengths."""
     blocked = False
     for s in range(plan.variants[number].edges, plan.variants[number].steps):
         step = plan.steps[number, s]

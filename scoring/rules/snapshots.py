@@ -1,4 +1,5 @@
-"""What a matcher must remember, without its indexes, and without all that has ended.
+"""Snapshots of a rule's matcher: its nodes, edges and matches as plain tables, without the indexes
+and without all that has ended.
 
 Taking a snapshot and rebuilding from it is how a matcher is stored, and also how it frees memory.
 """
@@ -61,7 +62,7 @@ class MatcherSnapshot:
 
 
 def blank(rule: Rule, plan: Plan) -> MatcherSnapshot:
-    """The snapshot of a matcher that has seen nothing."""
+    """Return the saved state of a new matcher for this rule: no nodes, edges, events or matches."""
     of_nodes, of_edges, terms = len(rule.node_features), len(rule.edge_features), len(rule.terms)
     return MatcherSnapshot(
         now=-np.inf,
@@ -94,8 +95,9 @@ def taken(
     blanks: Array,
     forgotten: float,
 ) -> MatcherSnapshot:
-    """Copy a matcher's state into a snapshot, leaving out all that has ended, and the removals and
-    blank values up to the time `forgotten`."""
+    """Copy a rule matcher's nodes, edges, matches, groups and queued events into a snapshot,
+    leaving out all that has ended. Removals, and attributes that were cleared, are left out if they
+    are dated up to the time `forgotten`."""
     store, found, book = state
     rule, now = plan.rule, float(store.tally["now"][0])
     # An edge that is past its window is not held, and so needs no removal to outrank it.
@@ -159,7 +161,8 @@ def taken(
 
 
 def rewound(saved: MatcherSnapshot) -> MatcherSnapshot:
-    """Return a snapshot without its matches, and with its edges queued to be matched anew."""
+    """Return a copy of a rule matcher's saved state without its matches, and with its edges queued
+    as events, so that they are matched anew."""
     live = saved.occurrences["fits"] != 0
     events = np.zeros(np.count_nonzero(live), EVENT)
     for name in ("time", "key", "serial", "source", "target", "fits"):
@@ -176,9 +179,9 @@ def rewound(saved: MatcherSnapshot) -> MatcherSnapshot:
 
 
 def remnant(saved: MatcherSnapshot, blanks: Array, serial: int, time: float) -> MatcherSnapshot:
-    """Cut a snapshot down to the starting state for a replay of events whose earliest are lost. It
-    keeps the edges from before event number `serial`, each queued for its time, and the nodes'
-    values up to `time`."""
+    """Cut a rule matcher's saved state down to a starting point for replaying archived events, to
+    make up for the oldest ones, which the archive has dropped. It keeps the edges from before event
+    number `serial`, each queued for its own time, and the nodes' attribute values up to `time`."""
     saved.occurrences["fits"] *= saved.occurrences["serial"] < serial
     start = rewound(replace(saved, events=saved.events[:0], event_values=saved.event_values[:0]))
     start.events["at"], fixed = start.events["time"], saved.node_times == np.inf
@@ -196,8 +199,9 @@ def remnant(saved: MatcherSnapshot, blanks: Array, serial: int, time: float) -> 
 
 
 def widened(saved: MatcherSnapshot, blank: MatcherSnapshot) -> MatcherSnapshot:
-    """Pad a saved snapshot's tables of values to as many columns as the `blank` one has. Stored
-    format 2 lacks the last columns, which hold totals."""
+    """Pad the arrays of values in a rule matcher's `saved` state to as many columns as a new
+    matcher's state, `blank`, has. A state stored in format 2 lacks the last columns, which hold
+    totals."""
     wide = {}
     for name, fill in (("edge_values", np.nan), ("event_values", np.nan), ("results", 0.0)):
         if missing := getattr(blank, name).shape[1] - getattr(saved, name).shape[1]:
@@ -276,8 +280,9 @@ def _found(plan: Plan, saved: MatcherSnapshot) -> MatchTable:
 
 
 def _groups(plan: Plan, saved: MatcherSnapshot, matches: Array) -> Groups:
-    """Rebuild a rule's groups from a snapshot. Each window starts empty and `broken`, to be summed
-    when its group is next tested."""
+    """Rebuild a rule's `group_by` groups of matches from a saved state. Each group's aggregates
+    over its time window start empty and marked `broken`, to be recomputed when it is next
+    tested."""
     count, terms = len(saved.groups), len(plan.terms)
     groups, places = np.zeros(count, grouping.GROUP), np.zeros(count, grouping.PLACE)
     groups[_LASTING] = saved.groups[_LASTING]

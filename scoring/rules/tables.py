@@ -28,7 +28,8 @@ def entries_of(table: Array) -> Array:
 
 
 def with_room(table: Array, room: int) -> Array:
-    """`table`, or a larger one, with room for so many more entries."""
+    """Return the hash table `table` if it can take `room` more entries, and otherwise a larger
+    copy."""
     enough = 3 * (table["key"][-1] + room) < 2 * len(table)
     return table if enough else table_of(entries_of(table), room)
 
@@ -41,7 +42,8 @@ def has_room(table: Array, room: int) -> bool:
 
 @inlined
 def hashed(value: Any) -> Any:
-    """Hash an integer to a key for these tables, which is never 0."""
+    """Hash an integer to a 64-bit key for the matcher's hash tables. It is never 0, which marks a
+    free position in them."""
     return np.int64(mix(value)) | 1
 
 

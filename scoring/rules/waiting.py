@@ -10,8 +10,8 @@ from graphvigil.scoring.rules.rows import joined, picked
 
 
 class EventQueue:
-    """The events that wait in a rule's matcher for their time, each with the values of its node or
-    edge. They take effect in the order of their `at`, and then of their serials."""
+    """A rule matcher's queue of the events that are not yet due, with their attribute values. They
+    are applied in order of their due time, `at`, and then of their sequence numbers."""
 
     def __init__(self, events: Array, values: Array) -> None:
         self._parts, self._sorted = [(events, values)], False

@@ -74,7 +74,7 @@ class Archive:
 
     @property
     def size(self) -> int:
-        """The bytes that the archive's segments take."""
+        """The number of bytes that the archive's compressed events take."""
         return self._sums[-1] - self._sums[0] + self._tail_size
 
     def wanted_size(self, since: float, unread: int) -> int:
@@ -94,13 +94,15 @@ class Archive:
         return View(self.start, self.end, self._lost_until, *held)
 
     def add(self, events: Batch, now: float) -> None:
-        """Add some events, which must not change afterwards."""
+        """Append a batch of events to the archive. The caller must not modify the batch
+        afterwards."""
         self.offer(events)
         self.accept(self.end + len(events))
         self.settle(now)
 
     def offer(self, events: Batch) -> None:
-        """Begin to add a batch. Then `accept` its events, some at a time, and `settle`."""
+        """Stage a batch of events for the archive. The caller then calls `accept`, perhaps several
+        times, to say how many of them to keep, and `settle` to drop the rest."""
         stored = max(0, self._tail - self.end)
         if len(events) > stored:
             self._recent += (
@@ -108,12 +110,14 @@ class Archive:
             )
 
     def accept(self, end: int) -> None:
-        """Make the offered events up to the position `end` part of the archive."""
+        """Extend the event archive up to the position `end`, over events that were staged by
+        `offer`."""
         self.end = end
 
     def settle(self, now: float) -> None:
-        """Finish adding the batch given to `offer`: drop its events that were not accepted, and
-        compress the newest events into a segment if there are enough."""
+        """Finish adding to the event archive the batch last given to `offer`: drop its events that
+        were not accepted, and compress the newest events into a stored chunk if there are
+        enough."""
         if self._recent and (last := self._recent[-1]).stop > self.end:
             taken = RecentEvents(last.start, self.end, last.events[: max(0, self.end - last.start)])
             self._recent = self._recent[:-1] + (taken,) * (self.end > last.start)
@@ -143,8 +147,9 @@ class Archive:
         return True
 
     def skip_to_stored(self) -> None:
-        """Move the archive's end to that of its stored events, once the journal has been repeated.
-        After an upgrade, the journal may have accepted fewer events than are stored."""
+        """After a restart has replayed the journal, move the event archive's end position past all
+        the events already stored in it. After an upgrade, the journal may account for fewer events
+        than are stored."""
         self.end = max(self.end, self._tail)
 
     def save(self) -> None:
@@ -157,7 +162,8 @@ class Archive:
             self._saved, self._tail_size = self.end, self._tail_size + segment.size
 
     def release(self, unread: int) -> None:
-        """Free the memory of stored events, but for a few from the first that is still `unread`."""
+        """Drop the in-memory copies of archived events that are already in storage, keeping a
+        limited number of recent ones from the position `unread` on."""
         kept = min(self._tail, max(unread, self.end - _IN_MEMORY))
         if self._recent and self._recent[0].stop <= kept:
             self._recent = tuple(part for part in self._recent if part.stop > kept)
@@ -183,7 +189,8 @@ class Archive:
         self.overfull = self.size > max_size
 
     def record(self) -> ArchiveRecord:
-        """Return the archive's bounds, as they are stored."""
+        """Return, for a checkpoint, the range of positions that the event archive holds and what it
+        has dropped, without the events themselves."""
         return ArchiveRecord(self.start, self.end, self._lost_until, self._overflow, self.starting)
 
     def _seal(self) -> None:

@@ -38,8 +38,9 @@ class Lender:
         self._excerpts: list[tuple[tuple[Any, ...], Excerpt]] = []
 
     def excerpt(self, view: View, positions: range) -> Excerpt:
-        """Return the archive's bounds and its compressed events at some `positions`, for another
-        process. Repeated requests get the same object, so that it is sent once."""
+        """Pack the archived events at `positions` for sending to another process, compressed and
+        with the archive's first and end positions. A repeated request gets the same object, so that
+        it is sent only once."""
         positions = range(max(positions.start, view.start), min(positions.stop, view.end))
         key = view.shelf, view.start, view.end, view.lost_until, positions
         for known, excerpt in self._excerpts:
@@ -70,15 +71,16 @@ class Lender:
 
 
 class BorrowedShelf(Shelf):
-    """Reads the event archive of another process, from an `excerpt` that was sent ahead and a
-    function that asks for anything else."""
+    """Read-only access to another process's archive of events. `excerpt` has the events that were
+    sent in advance, and `ask` fetches any others from that process."""
 
     def __init__(self, excerpt: Excerpt, ask: Callable[[Question], bytes]) -> None:
         self.excerpt, self._ask = excerpt, ask
 
     @cached_property
     def events(self) -> Batch:
-        """The events of the excerpt."""
+        """The archived events that the process which owns the archive sent to this one in advance,
+        decompressed."""
         return unpacked(self.excerpt.data)
 
     def view(self) -> View:
@@ -88,11 +90,13 @@ class BorrowedShelf(Shelf):
         return _BorrowedView(*bounds, self, _Contents(self), ())
 
     def segments(self) -> list[Segment]:
-        """Ask for the list of the archive's segments."""
+        """Ask the process that owns the event archive for the list of its compressed blocks of
+        events."""
         return list(pickle.loads(self._ask(None)))
 
     def get(self, segment: Segment) -> bytes:
-        """Ask for a segment's data."""
+        """Fetch a `segment`, one compressed run of archived events, from the process that owns the
+        archive."""
         return self._ask(segment)
 
 

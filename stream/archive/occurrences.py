@@ -22,7 +22,8 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class Page:
-    """Some edges of a node. Each has its position as its `offset`."""
+    """One page of a node's edge events from the archive. Each event's `offset` is its position in
+    the archive."""
 
     edges: Batch
     next: Mark | None

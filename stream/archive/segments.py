@@ -13,7 +13,8 @@ _TEXTS = tuple(name for name in TEXT_COLUMNS if name not in ("event_id", "fault"
 
 
 class Segment(NamedTuple):
-    """The description of a run of stored events, which is known without reading them."""
+    """The metadata of one compressed block of consecutive events in the archive, such as its ranges
+    of positions and times, which is known without reading the block."""
 
     start: int
     stop: int
@@ -40,7 +41,8 @@ class _Packed(msgspec.Struct, array_like=True):
 
 
 def packed(batch: Batch, start: int, arrived: float) -> tuple[Segment, bytes]:
-    """Compress a batch into a segment's description and data. The event ids are left out."""
+    """Compress a batch of events into one block of the archive, which begins at position `start`.
+    Return the block's metadata and its bytes. The event ids are left out."""
     numbers = {name: batch[name].copy() for name in (*NUMBER_COLUMNS, "place", "op", "undated")}
     times, places, ops = numbers["time"], numbers["place"], numbers["op"]
     columns = {name: column for name, column in numbers.items() if not np.isnan(column).all()}
@@ -67,7 +69,7 @@ def packed(batch: Batch, start: int, arrived: float) -> tuple[Segment, bytes]:
 
 
 def unpacked(data: bytes) -> Batch:
-    """Decompress a segment's data into a batch of events."""
+    """Decompress one stored run of archived events into a batch."""
     stored = msgspec.msgpack.decode(data, type=_Packed)
     batch = Batch.blank(stored.events)
     batch.texts = msgspec.msgpack.decode(zstandard.decompress(stored.texts))
@@ -82,8 +84,8 @@ def unpacked(data: bytes) -> Batch:
 
 
 def times_and_ops(data: bytes) -> tuple[Array, Array]:
-    """Decompress only the times and the ops of a segment's events, which is much quicker than all
-    columns."""
+    """Return the time and the operation code of each event in a compressed chunk of the event
+    archive. This is much quicker than decompressing all its columns."""
     columns = msgspec.msgpack.decode(data, type=_Packed).columns
     times = _column(columns["time"], np.dtype(np.int64)).cumsum().view(np.float64)
     return times, _column(columns["op"], np.dtype(np.uint8))

@@ -50,7 +50,8 @@ class Sorter:
             self._store_run()
 
     def blocks(self) -> list[Block]:
-        """Return the blocks of all events so far, by their first events."""
+        """Store any events still buffered, and return all the time-sorted blocks of this external
+        sort, in order of their first events."""
         self._store_run()
         return sorted(self._blocks)
 
@@ -77,8 +78,9 @@ class Sorter:
 def merged(
     blocks: Iterable[Block], read: Callable[[Segment], bytes]
 ) -> Iterator[tuple[Batch, float]]:
-    """Yield the events of some blocks by time, and at equal times as they came. With each batch
-    comes the time of the next event, which after the last is infinite."""
+    """Merge time-sorted blocks of stored events, and yield batches in order of time, with ties in
+    order of arrival. With each batch comes the time of the next event, which after the last is
+    infinite."""
     blocks, held = sorted(blocks), list[Batch]()
     for stop in range(_MERGED, len(blocks) + _MERGED, _MERGED):
         held += (unpacked(read(block.segment)) for block in blocks[stop - _MERGED : stop])

@@ -39,22 +39,25 @@ class Stretch(NamedTuple):
     """A bit for each kind of event that is wanted."""
 
     def meets(self, segment: Segment) -> bool:
-        """Return whether a segment may hold any event of this stretch."""
+        """Return whether a stored chunk of the event archive may hold any event of this filter's
+        kinds and time range."""
         overlaps = self.low <= segment.latest and segment.earliest < self.high
         return overlaps and bool(self.ops & segment.ops)
 
     def holds(self, times: Times, ops: Array) -> Mask:
-        """Return a mask of the events, given by their times and ops, that lie in this stretch."""
+        """Return a mask of the events that pass this filter: their time is in its range, and their
+        kind (`ops`) is one that it wants."""
         kinds = (self.ops >> np.arange(8) & 1).astype(bool)
         return np.asarray((times >= self.low) & (times < self.high) & kinds[ops])
 
 
 @dataclass(frozen=True)
 class View:
-    """The archive as it was at one moment, which any thread may read while events are added.
+    """A read-only snapshot of the event archive, which any thread may read while events are added.
 
-    What it returns does not depend on where segments begin and end. An event has its `place`, but
-    no event id and no node numbers, and must not be changed.
+    What it returns does not depend on how the events are divided up in storage. An event keeps its
+    `place`, the time by which the inputs were merged, but has no event id and no node numbers, and
+    must not be changed.
     """
 
     start: int
@@ -68,7 +71,8 @@ class View:
 
     @property
     def earliest(self) -> float:
-        """About the earliest time of an event: a stored run with untimed events is passed over."""
+        """The approximate earliest event time in the archive, or infinity if there is none. A
+        compressed block of events is passed over whole if any of them has no time."""
         times = [segment.earliest for segment in self.segments]
         for part in self.recent:
             dated = part.events["time"][part.events["time"] > -math.inf]
@@ -80,8 +84,9 @@ class View:
         return Batch.join([self._events(part)[rows] for part, rows in self._parts(start, stop)])
 
     def pieces(self, stretch: Stretch, stop: int | None = None) -> Iterator[Batch]:
-        """Yield, in batches and in archive order, the events before position `stop` that have the
-        times and kinds in `stretch`. Each has its archive position as its `offset`."""
+        """Yield batches of the archived events before position `stop` that lie in the time range
+        and are of the event kinds that `stretch` gives. They come in archive order, each with its
+        archive position as its `offset`."""
         for part, rows, _ in self._found(stretch, self.end if stop is None else stop):
             events = self._events(part)[rows]
             events["offset"][:] = part.start + rows
@@ -101,15 +106,16 @@ class View:
         return slices
 
     def place_at(self, position: int) -> float:
-        """Return the time that the merged stream had reached at a position, or -inf at the
-        archive's start."""
+        """Return the input's watermark as it stood just before the event at an archive `position`,
+        or -inf at the archive's start."""
         if position <= self.start:
             return -math.inf
         return float(self.read(position - 1, position)["place"][0])
 
     def _parts(self, start: int, stop: int) -> Iterator[tuple[Segment | RecentEvents, slice]]:
-        """Yield the segments, or the batches still in memory, that hold the events between two
-        positions, each with the rows that do."""
+        """Yield the pieces of the archive, compressed blocks or batches still in memory, that hold
+        the events from position `start` up to `stop`, each with the slice of its rows in that
+        range."""
         at, stop = max(start, self.start), min(stop, self.end)
         in_memory = self.recent[0].start if self.recent else self.end
         while at < stop:
@@ -121,8 +127,9 @@ class View:
     def _found(
         self, stretch: Stretch, stop: int
     ) -> Iterator[tuple[Segment | RecentEvents, Array, Array]]:
-        """Yield each segment or in-memory batch that has events of the times and kinds in `stretch`
-        before position `stop`, with those events' rows and times."""
+        """Find the archived events before position `stop` that pass `stretch`, a filter by time and
+        kind. Yield each stored or in-memory chunk that has any, with their row indices and
+        times."""
         for part, some in self._parts(self.start, stop):
             if isinstance(part, RecentEvents):
                 times, ops = part.events["time"], part.events["op"]

@@ -35,7 +35,8 @@ class ConflictError(InputError):
 
 @dataclass(frozen=True)
 class Targets:
-    """The workers of one subscription, and how they fare together."""
+    """The threads that deliver one subscription's alerts, one for each destination, with their
+    combined status: alerts waiting, alerts refused, and whether any is failing."""
 
     workers: list[Subscriber]
 
@@ -51,14 +52,17 @@ class Targets:
 
     @property
     def failing(self) -> bool:
-        """Whether the last try of some target failed."""
+        """Whether the latest attempt to send an alert failed for any of this subscription's
+        destinations."""
         return any(worker.failing for worker in self.workers)
 
 
 class Dispatch:
-    """Starts, wakes and stops the workers. Only the service's own thread may change it.
+    """Starts, wakes and stops the threads that deliver alerts to subscribers. Only the service's
+    own thread may change it.
 
-    `show` gets every alert. `caught_up` says whether what is open now is open in the present.
+    `show` is called with every alert. `caught_up` returns whether the service has worked through
+    its backlog, so that the incidents now open are really current.
     """
 
     def __init__(
@@ -89,13 +93,15 @@ class Dispatch:
         return [worker.cursor.name for worker in self._all]
 
     def routes(self, settings: Settings) -> Routes:
-        """Make the receivers for the subscriptions of some settings and of the API. It can fail,
-        and changes nothing."""
+        """Pair each alert subscription, from `settings` or created through the API, with new
+        senders for its destinations. This may raise an error, but changes nothing that is
+        running."""
         wanted = self._stored() | {s.name: s for s in settings.subscriptions}
         return [(subscription, receivers_for(subscription)) for subscription in wanted.values()]
 
     def arrange(self, settings: Settings, routes: Routes) -> None:
-        """Make the workers for new routes, without starting them."""
+        """Create, without starting them, the threads that deliver alerts for `routes`: pairs of a
+        subscription and the senders for its destinations."""
         store, self._configured = self._store, {s.name for s in settings.subscriptions}
         self.added = {s.name: s for s, _ in routes if s.name not in self._configured}
         self._former = {worker.cursor.name: worker for worker in self._all}
@@ -109,8 +115,9 @@ class Dispatch:
             self._former[reader].retire()
 
     def adopt(self) -> None:
-        """On the leader, store a delivery position for each current worker, and delete all others.
-        A subscription in the configuration replaces one of the same name made through the API."""
+        """On the leader, make sure that each current receiver of alerts has a stored position in
+        the log of alerts, and delete all other positions. A subscription in the configuration
+        replaces one of the same name made through the API."""
         with self._store.transaction() as db:
             for name in self._configured:
                 subscriptions.delete(db, name)
@@ -120,7 +127,8 @@ class Dispatch:
             )
 
     def start(self) -> None:
-        """Start the workers that `arrange` made."""
+        """Start the threads that deliver alerts to the subscriptions, which `arrange` has set
+        up."""
         self._sending = True
         for worker in self._all:
             worker.start(self._former.pop(worker.cursor.name, None))
@@ -156,7 +164,8 @@ class Dispatch:
         self._change_to(self._stored())
 
     def check(self, wake: bool = False) -> None:
-        """Raise the error of any worker that could not use the state, and perhaps `wake` all."""
+        """Raise the error of any alert delivery thread that has failed to use the state database.
+        With `wake`, also wake those threads to look for new alerts."""
         for worker in self._all:
             if worker.failure:
                 raise worker.failure
@@ -164,7 +173,7 @@ class Dispatch:
                 worker.wake()
 
     def stop(self) -> None:
-        """Have every worker end, without waiting for it."""
+        """Ask every thread that delivers alerts to stop, without waiting for it."""
         for worker in self._all:
             worker.stop()
 
@@ -208,7 +217,8 @@ class Dispatch:
         return {each.name: each for each in subscriptions.read(self._store)}
 
     def _change_to(self, stored: dict[str, Subscription]) -> None:
-        """Retire and make workers, so that the API's subscriptions are the `stored` ones."""
+        """Stop and create alert delivery threads, so that those for subscriptions made through the
+        API agree with the `stored` subscriptions."""
         added = {name: each for name, each in stored.items() if name not in self._configured}
         if added == self.added:
             return

@@ -45,7 +45,8 @@ class Prolonger:
         threading.Thread(target=self._work, name="prolonger", daemon=True).start()
 
     def close(self) -> None:
-        """Have the thread end."""
+        """Stop the thread that keeps alerts firing in Alertmanager while the state cannot be
+        read."""
         self._closing.set()
 
     def _work(self) -> None:

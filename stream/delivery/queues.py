@@ -1,6 +1,8 @@
-"""The alerts that wait to be sent to one receiver: one by one, or as one message an episode.
+"""Queues of the alerts that wait to be sent to one receiver, either singly or as one message for
+each episode (a group of related incidents).
 
-A queue has its reader's cursor hold each alert, so that what waits is stored with the position.
+Queued alerts are saved together with the subscription's delivery position, so they survive a
+restart.
 """
 
 import math
@@ -68,7 +70,8 @@ class AlertQueue:
 
 @dataclass
 class _Group:
-    """What one receiver has been told of an episode, and has yet to be told."""
+    """The alerts of one episode (a group of related incidents) that have been sent to one
+    destination, and those that wait to be sent."""
 
     episode: str
     sent: dict[str, Stored] = field(default_factory=dict)
@@ -77,7 +80,8 @@ class _Group:
     sent_at: float = -math.inf
 
     def latest(self, *, resolved: bool = True) -> dict[str, Stored]:
-        """Return each incident's last alert, perhaps leaving out the waiting `resolved` ones."""
+        """Return the newest alert, sent or still queued, of each incident in this group of related
+        incidents. If `resolved` is false, queued `resolved` alerts are passed over."""
         latest = dict(self.sent)
         for stored in self.waiting:
             newer = stored.number >= latest.get(stored.alert.incident, stored).number

@@ -140,8 +140,9 @@ class Subscriber(Worker):
             self._tell(stored)
 
     def _tell(self, stored: Stored) -> None:
-        """Pass on an alert, unless a silence covers it. The end of an incident that the reader was
-        told of is never silenced, or its page would stay open."""
+        """Queue an alert for delivery, unless one of the user's silences mutes it. The `resolved`
+        alert of an incident that the receiver was told of is never muted, or the incident would
+        stay open there."""
         alert = stored.alert
         if not self._is_silenced(stored):
             if alert.incident in self._silenced:  # it was still open when its silence ended
@@ -156,9 +157,9 @@ class Subscriber(Worker):
                 self._pass(stored)
 
     def _pass(self, stored: Stored, *, first: bool = False) -> None:
-        """Send or queue an alert if its status is wanted. An update of an incident that is new to
-        the receiver goes as `firing` if `first` is set, the receiver pages people, or updates are
-        filtered out."""
+        """Send or queue an alert, if the subscription wants alerts of its status. An `updated`
+        alert for an incident that the receiver has not heard of is sent as `firing` if `first` is
+        set, if the receiver is a paging service, or if the subscription filters out updates."""
         alert, statuses, pacing = stored.alert, self._filters.statuses, self._pacing
         first |= self._receiver.pages or "updated" not in (statuses or ["updated"])
         if first and alert.status == "updated" and alert.incident not in self.cursor.told:
@@ -185,7 +186,8 @@ class Subscriber(Worker):
         self._silences_read = self._clock.now()
 
     def _withhold(self, stored: Stored) -> None:
-        """Hold a silenced alert, unless a later one of its incident is held."""
+        """Keep back an alert that a silence covers, in case it is to be sent later. Only the latest
+        alert of each incident is kept."""
         other = self._silenced.get(stored.alert.incident, stored)
         earlier, later = sorted((other, stored), key=lambda each: each.number)
         self.cursor.release(earlier.number)
@@ -193,15 +195,17 @@ class Subscriber(Worker):
         self._silenced[stored.alert.incident], self._followed = later, None
 
     def _unsilence(self, incident: str) -> None:
-        """Pass on an incident's held alert. It stays held until it has been sent or queued."""
+        """Send or queue the alert that was withheld while an incident was silenced. It stays
+        recorded as withheld until that has been done."""
         self._pass(stored := self._silenced[incident], first=True)
         del self._silenced[incident]
         if stored not in self._queue:
             self.cursor.release(stored.number)
 
     def _follow_silences(self) -> None:
-        """Take back the queued alerts that a new silence covers, and pass on the open incidents
-        that no silence covers any more."""
+        """React to a change in the silences, the user's rules for muting alerts: hold back the
+        queued alerts that a new one covers, and queue the alerts of open incidents that none covers
+        any more."""
         if not (self._silenced or self._queue):
             return
         self._read_silences()
@@ -246,7 +250,8 @@ class Subscriber(Worker):
         self.queued = len(queue)
 
     def _send(self, message: Alert) -> str | None:
-        """Send a message until it is taken. Return the reason if it is refused for good."""
+        """Send an alert to its receiver, retrying until it is accepted. Return the reason if the
+        receiver refuses it permanently, and otherwise None."""
         if not self._receiver.quick:
             self.cursor.save()
         reason = self._persist(partial(self._receiver.deliver, message))

@@ -40,9 +40,10 @@ REAL_TIME = Timer()
 
 
 class Worker:
-    """A thread that sends numbered messages from the state, from where its `cursor` stands.
+    """A thread that delivers stored messages, such as alerts, to one destination in order. Its
+    `cursor` records how far it has come.
 
-    A subclass says what one `_round` sends.
+    A subclass implements `_round`, which sends the next messages.
     """
 
     def __init__(self, name: str, cursor: Cursor, clock: Timer) -> None:
@@ -67,12 +68,13 @@ class Worker:
 
     @property
     def busy(self) -> bool:
-        """Whether a message that was committed before the last `wake` is still to be sent."""
+        """Whether this delivery thread has yet to send a message that was stored before the last
+        call of `wake`."""
         return self._served < self._wakes and self._thread.is_alive()
 
     def start(self, former: "Worker | None") -> None:
-        """Start the worker's thread. It first waits for the `former` worker of the same reader,
-        which may be in the middle of a message."""
+        """Start the thread that delivers messages to the receiver. It first waits for the `former`
+        worker that it replaces, which may be in the middle of sending one."""
         self._former, self._last = former, self._last_number()
         self.cursor.load()
         self._thread.start()
@@ -96,7 +98,8 @@ class Worker:
         self._woken.set()
 
     def retire(self) -> None:
-        """Stop the worker for good. It stores nothing more, since its name may go to another."""
+        """Stop this delivery thread for good. It no longer saves its progress, since a new thread
+        may take over its name."""
         self.cursor.retired = True
         self.stop()
 

@@ -243,8 +243,8 @@ class Detector(ABC, Generic[_Options, _Record]):
         facts of its own."""
 
     def details(self) -> dict[str, Any]:
-        """Return what the detector's page in the console shows beside its status. This runs in
-        place of a job, and changes nothing."""
+        """Return the extra facts that the web console shows on this detector's page, beside its
+        status. It is called only while no job of the detector runs, and must change nothing."""
         return {}
 
     def about(self, node: str) -> dict[str, Any] | None:

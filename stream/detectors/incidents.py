@@ -67,7 +67,8 @@ class Incident:
 
     @property
     def identity(self) -> frozenset[str]:
-        """The names that tie findings to the incident: its keys, or else its nodes."""
+        """The names by which a detector's later findings are matched to this incident: its explicit
+        `keys`, such as the id of the node to blame, or else its node ids."""
         return self.nodes if self.keys is None else self.keys
 
     def record(self) -> "IncidentRecord":

@@ -18,7 +18,8 @@ _Result = TypeVar("_Result")
 
 
 class Resident(Generic[_State]):
-    """Holds a detector's working state in this process. A `Cluster` holds it on a worker.
+    """Holds a detector's working state in this process, behind the same interface as a state that
+    lives on a Dask worker.
 
     The detector reaches the state only through functions, one call at a time. The functions, their
     arguments and their results must pickle, and the same calls must always lead to the same state.
@@ -34,12 +35,14 @@ class Resident(Generic[_State]):
         unread: range,
         publish: Callable[[_Result], list[Alert]],
     ) -> Job:
-        """Return a job that does some `work` on the state, and finishes with `publish`. The work
-        may read all of the archive, but is likely to need only the positions in `unread`."""
+        """Return a job that calls `work` with a detector's working state and the event archive, and
+        then has `publish` turn the result into alerts. The work may read any archived event, but is
+        likely to need only those numbered in `unread`."""
         return lambda _: partial(publish, work(self._state, archive))
 
     def ask(self, question: Callable[[_State], _Result]) -> _Result:
-        """Call a function on the state between two jobs, and return its result."""
+        """Call `question` on a detector's working state while none of its jobs runs, and return the
+        result."""
         return self.begin_asking(question)()
 
     def begin_asking(self, question: Callable[[_State], _Result]) -> Callable[[], _Result]:
@@ -56,17 +59,20 @@ class RemoteJob:
         self.send, self.finish = send, Future[Finish]()
 
     def __call__(self, _: Progress) -> Finish:
-        """Send the job, and wait for it."""
+        """Send a detector's job to the Dask cluster and wait for it. Return the function that
+        publishes its results."""
         self.send()
         return self.finish.result()
 
 
 class Cluster(Executor, ABC):
-    """An executor of pure functions on other machines, which can also hold states there."""
+    """The interface of a compute cluster: an executor that runs pure functions on other machines,
+    and can also keep detectors' working states there."""
 
     @abstractmethod
     def resident(self, state: _State) -> Resident[_State]:
-        """Hand a detector's working state over to the cluster."""
+        """Keep a detector's working state on the compute cluster, and return a handle for running
+        calls on it there."""
 
 
 def resident_on(cluster: Executor | None, state: _State) -> Resident[_State]:

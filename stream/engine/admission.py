@@ -33,7 +33,8 @@ class AdmissionRecord(Record):
 
 @dataclass(frozen=True)
 class Admitted:
-    """A batch that is ready to be applied."""
+    """A batch of events that has been checked for repeats and faults, and given node numbers, so
+    that the engine can apply it."""
 
     events: Batch
     """The batch's events with node numbers. One that is not to be applied has the op `NOTHING`."""
@@ -100,11 +101,13 @@ class Admission:
             self.event_ids.add(admitted.digests[taken], (now // step + 1) * step)
 
     def forget(self, before: float) -> None:
-        """Drop the ids that arrived before this time on the wall clock."""
+        """Forget the event ids, kept to detect duplicates, that arrived before this wall-clock
+        time."""
         self.event_ids.forget(before)
 
     def record(self) -> AdmissionRecord:
-        """The event ids, as they are stored."""
+        """Return, for a checkpoint, the hashes of recent event ids, by which duplicate events are
+        recognised."""
         return AdmissionRecord(list(self.event_ids.runs))
 
     def _unread_counts(self, batch: Batch, streams: list[str]) -> Mask:

@@ -19,7 +19,8 @@ _OTHER_TIMES = frozenset(["timestamp", "ts", "@timestamp", "date"])
 
 
 class Deferred:
-    """A buffer of events, as mappings, that can wait before an engine applies them."""
+    """Buffers events that come a few at a time, as dictionaries, for as long as none could raise an
+    alert, so that the engine can apply them in one batch."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -46,8 +47,8 @@ class Deferred:
         return True
 
     def take(self) -> Iterator[tuple[list[dict[str, Any]], Array]]:
-        """Empty the buffer, and yield its events with their times of arrival in up to two groups:
-        those of earlier calls of `add`, then those of the last call."""
+        """Empty this buffer of events that wait to be applied. Yield (events, arrival times) at
+        most twice: first for all but the latest call of `add`, and then for that call."""
         events, arrivals, cut = self._events, self._arrivals, len(self._events) - self._last
         self._events, self._arrivals, self._last = [], [], 0
         for some in (slice(cut), slice(cut, None)):

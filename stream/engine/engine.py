@@ -261,7 +261,8 @@ class Engine:
         return self.complete(alerts, before)
 
     def record(self) -> EngineRecord:
-        """The engine as it is stored. No detector may be busy."""
+        """Return the engine's whole state as a record for a checkpoint. No detector may be running
+        a job."""
         assert not self.busy
         return EngineRecord(
             self.settings.recorded(),
@@ -334,7 +335,8 @@ class Engine:
         self.archive.release(unread)
 
     def _tidy(self, now: float) -> None:
-        """Free the memory of the events past the horizon, and of the edges that have expired."""
+        """Free memory: drop the event ids, counts and removals that are too old for any late event
+        to need (see the `horizon` setting), and the edges that have expired."""
         watermark, lasting = self.clock.complete - self.settings.grace, self.graph.edges.ttl
         before, horizon = watermark - self.span, self.settings.horizon
         removed = min(before, self._removals.forgettable(now, horizon))

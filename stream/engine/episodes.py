@@ -126,7 +126,8 @@ class Episodes:
                 self._resolve(member)
 
     def keep_open(self, incidents: Collection[str]) -> None:
-        """Forget every open incident but these."""
+        """Stop tracking every open incident whose id is not in `incidents`, so that no new incident
+        is grouped with it."""
         for name in self._open.keys() - incidents:
             self._forget(self._open[name])
 
@@ -175,9 +176,10 @@ class Episodes:
         return ceased
 
     def _tie(self, member: _Member, ties: set[Tie]) -> None:
-        """Set the nodes through which an incident can be linked to others. A node with too many
-        incidents drops the one least likely to be joined: the first to have resolved, or else the
-        furthest in links from its episode's first."""
+        """Index an incident under the graph nodes in `ties`, so that incidents sharing a node can
+        be grouped into one episode. A node with too many incidents drops the one least likely to be
+        joined: the first to have resolved, or else the one most indirectly related to its episode's
+        first incident."""
         for tie in member.ties - ties:
             self._untie(member, tie)
         for tie in ties - member.ties:

@@ -12,15 +12,21 @@ _ERAS = 8
 
 
 class RecentRemovals:
-    """Tracks how far back the recently arrived removals are dated, so that none is forgotten too
-    soon. For each eighth of the horizon on the wall clock, it keeps the end and the earliest time
-    of an event that can take something away: a removal, a node's values, or an edge with a key."""
+    """Tracks the event times of recently arrived removals, so that each is remembered for the
+    `horizon` after its arrival and older events cannot undo it.
+
+    For each eighth of the horizon on the wall clock, it keeps that span's end and the earliest time
+    of an event that can take something away: a removal, new values for a node, or an edge with a
+    key.
+    """
 
     def __init__(self, eras: list[tuple[float, float]] | None = None) -> None:
         self.eras = list(eras or ())
 
     def note(self, events: Batch, now: float, horizon: float) -> None:
-        """Note the removals among some events that have just been applied."""
+        """Remember the earliest time of those newly applied events that can remove a node, an edge
+        or a value. The graph must remember removals back to that time for `horizon` seconds from
+        `now`, so that older events cannot undo them."""
         ops, times = events["op"], events["time"]
         removing = (ops == REMOVE_EDGE) | (ops == REMOVE_NODE) | (ops == NODE)
         removing |= (ops == EDGE) & (events["key"] != ABSENT)

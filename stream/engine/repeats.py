@@ -59,8 +59,8 @@ class EventIds:
 
 @kernel
 def _look_up(run: Array, digests: Digests, found: Array) -> None:
-    """Find digests in a sorted run by interpolation search, which is quick because digests are
-    spread evenly."""
+    """Set `found[i]` for each 64-bit hash `digests[i]` that is in the sorted array `run`. It uses
+    interpolation search, which is quick because hashes are spread evenly."""
     density, last = len(run) / 2.0**64, len(run) - 1
     for i, digest in enumerate(digests):
         at = min(last, int((digest + 2.0**63) * density))

@@ -75,8 +75,8 @@ Step = Apply | Flush | Start | Done | Complete | Configure
 
 
 class Repeater:
-    """Has an engine take the steps of a journal again. `started` holds the jobs that have not
-    finished, by detector."""
+    """Replays a journal of recorded operations on an engine, to restore its state. `started` maps
+    each detector's name to its job that has started but not finished."""
 
     def __init__(
         self,
@@ -84,8 +84,9 @@ class Repeater:
         progress: Progress = quietly,
         begun: Callable[[Job], Job] = lambda job: job,
     ) -> None:
-        """Prepare to replay a journal on an engine. `begun` may start in the background each job
-        that can run beside others, and returns a job that gives its result."""
+        """Prepare to replay a journal of operations on an engine. `begun` is a hook for running
+        detectors' jobs in parallel: given a job, it may start it in the background, and returns a
+        callable that gives its result."""
         self._engine, self._progress, self._begun = engine, progress, begun
         self.started = dict[str, Job]()
         self._raised: list[Alert] = []

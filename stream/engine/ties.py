@@ -23,7 +23,8 @@ _SAMPLED = 4096
 
 
 class Tie(NamedTuple):
-    """A node through which an incident may join others."""
+    """A node by which an incident can be linked to other incidents that involve it, to group them
+    into one episode."""
 
     node: str
     own: bool
@@ -31,9 +32,9 @@ class Tie(NamedTuple):
 
     @property
     def meets(self) -> list["Tie"]:
-        """The ties (linking nodes) that another incident may have to be linked with this tie's
-        incident. They name the same node, which must be a member of at least one of the two
-        incidents."""
+        """The `Tie` values, any one of which links another incident to this tie's incident. They
+        name the same node, which must be a member of at least one of the two incidents, and not
+        only at the far end of their edges."""
         return [Tie(self.node, own) for own in (True, False) if own or self.own]
 
 

@@ -137,8 +137,8 @@ class Batch:
         return copy
 
     def renumber(self, columns: Sequence[Array]) -> list[str]:
-        """Return each text that some columns of codes use, once, and change the codes in place to
-        index that list."""
+        """Compact some `columns` of indices into the batch's list of strings. Return a new list
+        with each string that they use, once, and rewrite the columns in place to index it."""
         texts = self.texts_of(used := self.used(*columns))
         distinct, renamed = (
             list(dict.fromkeys(texts)),
@@ -154,14 +154,16 @@ class Batch:
         return distinct
 
     def used(self, *columns: Array) -> Array:
-        """Return the distinct codes in some text columns, sorted, without `ABSENT`."""
+        """Return the sorted, distinct indices into the batch's `texts` that some dictionary-encoded
+        columns use, leaving out `ABSENT`, the mark of a missing value."""
         seen = np.zeros(len(self.texts) + 1, bool)
         for codes in columns:
             seen[codes] = True
         return np.flatnonzero(seen[:-1])
 
     def texts_of(self, codes: Codes) -> list[str]:
-        """Return the text of each code. No code may be `ABSENT`."""
+        """Return the strings that `codes`, indices into the batch's table of strings, stand for. No
+        code may be `ABSENT`, the mark of a missing value."""
         return list(map(self.texts.__getitem__, codes.tolist()))
 
     def spelt(self, column: str) -> list[str | None]:
@@ -181,7 +183,8 @@ class Batch:
         return self.mapped(codes, texts.__contains__, False)
 
     def labels(self, rows: Array) -> Array:
-        """Return the codes of the labels that some events give, with `ABSENT` for a cleared one."""
+        """Return the node label that each event at `rows` sets, as an index into the batch's
+        `texts`. It is `ABSENT` where the event clears the label or gives none."""
         codes = self["label"][rows]
         return np.where(self.among(codes, ("",)), np.int32(ABSENT), codes)
 

@@ -128,7 +128,8 @@ def events_of(batch: Batch) -> Iterator[Event]:
 
 
 def _given(batch: Batch, column: str, rows: Indices) -> list[Any]:
-    """Some rows of a column, with None for what is absent."""
+    """Return the values of an event batch's `column` at `rows` as Python numbers or strings, with
+    None where an event has no value."""
     values = batch[column][rows].tolist()
     if column in NUMBER_COLUMNS:
         return [None if math.isnan(number) else number for number in values]
@@ -145,7 +146,9 @@ def _name(given: object) -> str | None:
 
 
 def _label(given: object) -> object:
-    """Return a label as the batch holds it: None leaves the node's alone, and "" takes it away."""
+    """Convert a node event's `label` to its form in a batch. An omitted label becomes None, which
+    leaves the node's label alone. A null becomes the empty text, which removes it. A list is joined
+    by semicolons."""
     if given is None or given is msgspec.UNSET:
         return "" if given is None else None
     return ";".join(given) if isinstance(given, list) else given

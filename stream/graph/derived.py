@@ -19,7 +19,8 @@ _TOPS = {"degree": 1e4, "volume": 1e6}
 
 
 class DerivedRecord(Record):
-    """The stored traffic and timing from which the derived attributes are next worked out."""
+    """The saved state behind the node attributes that are computed from edges: each node's edge
+    events sent and received, when the next refresh is due, and whether there has been one."""
 
     traffic: Array
     due: float
@@ -57,7 +58,9 @@ class Derived:
             self.due = self._periods.start(self._periods.holding(watermark) + 1)
 
     def refresh(self, watermark: float) -> None:
-        """Set the attributes from the graph as it is, and from the traffic since the last time."""
+        """Recompute the node attributes that are derived from edges, such as degree and traffic
+        volume, from the present graph and the traffic since the last refresh, and schedule the
+        next."""
         graph = self._graph
         sent, received = extended(self._traffic, graph.capacity)[: graph.capacity].T
         raw = {"degree": graph.edges.adjacency.degrees[: graph.capacity], "volume": sent + received}

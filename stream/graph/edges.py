@@ -97,9 +97,11 @@ class EdgeTable:
         self.adjacency.reserve(nodes)
 
     def apply(self, events: Array, keys: Digests) -> EdgeJournal:
-        """Apply rows of (u, v, operation, time), in which u < v unless a node is removed.
+        """Apply events that add or remove edges, or remove nodes, and return a log of the edges'
+        changes. `events` has rows of (u, v, operation, time), in which u < v unless a node is
+        removed.
 
-        `keys` has the digest of each event's key or 0, and may be empty if none has one.
+        `keys` has the hash of each event's key or 0, and may be empty if none has one.
         """
         flips, retired, done = list[Array](), list[Array](), 0
         while True:

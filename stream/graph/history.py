@@ -21,7 +21,8 @@ _MOST_PINS = 8
 
 
 class PinRecord(Record):
-    """A copy of a graph's edge events, for the periods that end by `until`."""
+    """A frozen copy of the events behind a graph's present and recent edges, so that later events
+    do not change the edges seen by a scan's periods that end by `until`."""
 
     until: float
     retired: Array
@@ -160,8 +161,9 @@ class EdgeHistory:
         self._allowed = 100_000 + 2 * self._size
 
     def _compacted(self, events: Array) -> Array:
-        """Return those of some retired edge events that can matter from `start` on: little more
-        than a row for each edge and period."""
+        """Thin out a log of edge events that the live graph no longer shows, keeping only those
+        needed to list each period's edges from the time `self.start` on: little more than a row for
+        each edge and period."""
         if not len(events):
             return events
         events = events.take(np.argsort(events[:, 3], kind="stable"), axis=0)

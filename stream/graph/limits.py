@@ -9,7 +9,8 @@ from graphvigil.stream.settings.graph import GraphSettings
 
 
 def refuse_excess(batch: Batch, graph: LiveGraph, settings: GraphSettings) -> None:
-    """Mark the events that would add an attribute, a node or an edge too many.
+    """Mark as rejected the events that would take the graph past its limit on attributes, nodes or
+    edges.
 
     The room that the batch's own removals make is there only for the next batch.
     """

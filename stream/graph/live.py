@@ -155,12 +155,14 @@ class LiveGraph:
         self.attributes = {n: c for n, c in self.attributes.items() if n not in attributes}
 
     def keep(self, nodes: Iterable[Array]) -> None:
-        """Protect some node numbers from being freed by the next call of `forget`."""
+        """Mark some nodes' internal numbers as still in use, so that the next clean-up (`forget`)
+        does not free them for reuse, even if the nodes have left the graph."""
         self._kept += nodes
 
     def forget(self, counted: float, removed: float, unnamed_since: float) -> None:
-        """Drop the counts up to the time `counted` and the removals up to `removed`, and free the
-        numbers of the absent nodes that nothing has named since `unnamed_since`."""
+        """Free old bookkeeping. Counts up to the time `counted` no longer keep a node in the graph,
+        and the records of removals up to `removed` are dropped. Nodes that are then absent, and
+        that no event has named since `unnamed_since`, give up their numbers for reuse."""
         self.edges.forget_removals(max(removed, self.edges.expired))
         self._counts_since = counted
         self.names.forget(removed)
@@ -304,7 +306,8 @@ def as_starting(batch: Batch) -> Batch:
 
 
 def _keys(batch: Batch, rows: Indices) -> Array:
-    """The digest of each row's `key`, or 0."""
+    """Return a 64-bit hash of the edge `key` of each event at the indices `rows`, or 0 if it has
+    none."""
     codes, keys = batch["key"][rows], np.zeros(len(rows), np.int64)
     keys[codes != ABSENT] = digests(batch.texts_of(codes[codes != ABSENT]))
     return keys
@@ -314,10 +317,12 @@ def _keys(batch: Batch, rows: Indices) -> Array:
 def _note(
     events: Array, named_at: Times, counted_at: Times, now: float
 ) -> tuple[Array, Array, Array, float, bool, bool]:
-    """Note when each node was last named and counted.
+    """Go through a batch of events, and set in `named_at` and `counted_at` the latest time at which
+    each node was mentioned by any event, and by a count.
 
-    Returns the changes for the edge table and their rows, the nodes that are new or set, the
-    latest time of a change, and whether any event sets a node, or has a key.
+    Returns the changes for the edge table and their indices in `events`, the nodes that are new or
+    updated, the latest time of a change, whether any event sets or removes a node, and whether any
+    edge event has a key.
     """
     links, rows = np.empty((len(events), 4)), np.empty(len(events), np.int64)
     touched, changes, noted = np.empty(2 * len(events), np.int32), 0, 0

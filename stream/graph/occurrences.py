@@ -1,8 +1,9 @@
-"""The occurrences behind a live edge, for the pairs that have an occurrence with a key.
+"""Tracks the individual edge events (occurrences) between two nodes of the live graph, so that one
+can be removed by its `key`. Only pairs that have an event with a key are tracked.
 
-Each such pair has a list of its occurrences, the latest first, linked through one table. All its
-occurrences without a key are one entry. A key whose occurrence is gone stays for a while as an
-entry of no pair, so that an older event cannot bring it back.
+Each such pair has a linked list of its events, the latest first, and all lists share one table. A
+pair's events without a key are one entry. A removed key stays for a while as a tombstone, so that
+an older event cannot bring it back.
 """
 
 import math
@@ -25,8 +26,8 @@ next earlier occurrence, or 0."""
 
 @kernel
 def new_occurrences() -> Any:
-    """Make two empty tables: the occurrences by key, and by pair the key of its latest
-    occurrence."""
+    """Make the two empty hash tables that track edge events with keys: the events by key, and by
+    node pair the key of its latest event."""
     return Dict.empty(numba.int64, _ENTRY), Dict.empty(numba.int64, numba.int64)
 
 
@@ -57,8 +58,8 @@ def insert(occurrences: Any, key: int, pair: int, time: float) -> None:
 
 @kernel
 def withdraw(occurrences: Any, key: int, time: float) -> float:
-    """Remove the edge event with a key from its node pair's list, leaving a tombstone dated `time`.
-    Return the time of the pair's latest remaining event, or NaN."""
+    """Retract the edge event that has `key` from the events recorded between its two nodes, leaving
+    a tombstone dated `time`. Return the time of the latest event left between them, or NaN."""
     entries, heads = occurrences
     pair, _, later, earlier = entries[key]
     entries[key] = np.int64(GONE), time, np.int64(0), np.int64(0)
@@ -95,7 +96,8 @@ def forget(occurrences: Any, before: float, expired: float) -> None:
 
 @kernel
 def listed(occurrences: Any) -> tuple[Array, Array, Array]:
-    """Return every occurrence's key, pair and time, as three arrays."""
+    """Return the key, node pair and time of every edge event in the tables `occurrences`, as three
+    arrays."""
     entries = occurrences[0]
     keys, pairs = np.empty(len(entries), np.int64), np.empty(len(entries), np.int64)
     times = np.empty(len(entries))
@@ -117,7 +119,8 @@ def fill(occurrences: Any, keys: Digests, pairs: Array, times: Times) -> None:
 
 @kernel
 def _join(occurrences: Any, pair: int, later: int, earlier: int) -> None:
-    """Make two entries neighbours. Either may be 0, for an end of the list."""
+    """Link the edge events with the keys `later` and `earlier` as neighbours in a node pair's
+    doubly linked list of events. Either may be 0, for an end of the list."""
     entries, heads = occurrences
     if later:
         entry = entries[later]

@@ -32,8 +32,8 @@ def of_node(live: LiveGraph, node: int, hops: int, most: int) -> Picture:
 def of_pairs(
     live: LiveGraph, pairs: Iterable[tuple[str, str]], attributes: Iterable[str]
 ) -> Picture:
-    """Return the picture of some edges, which may have gone since, as far as their nodes are still
-    known."""
+    """Return the nodes and edges to draw for some `pairs` of node ids, whether or not they are
+    still linked. A pair is left out if the live graph no longer knows both its nodes."""
     edges = sorted({(min(pair), max(pair)) for pair in pairs if live.numbers.keys() >= {*pair}})
     nodes = [live.numbers[node] for node in sorted({node for pair in edges for node in pair})]
     shown, degrees = sorted(attributes)[:ATTRIBUTES], live.edges.adjacency.degrees

@@ -1,4 +1,5 @@
-"""A second graph, which goes through the archived events behind the live one."""
+"""A copy of the graph as it was at an earlier time, which catches up with the live graph by
+replaying archived events."""
 
 import math
 from collections.abc import Iterable
@@ -52,11 +53,13 @@ class Replica(LiveGraph):
 
     @property
     def nodes(self) -> NodeNumbers:
-        """Return the numbers of the nodes that the replica holds any fact about."""
+        """Return the internal numbers of the nodes that this earlier copy of the graph holds any
+        fact about."""
         return np.flatnonzero(~np.isnan(self._named_at))
 
     def number(self, batch: Batch) -> Batch:
-        """Have the live graph number a batch's nodes."""
+        """Fill in the node numbers of a batch's events, and return the batch. The live graph
+        assigns them, so that this lagging copy of the graph uses the same ones."""
         self._live.number(batch)
         self.keep_up()
         return batch
@@ -70,8 +73,10 @@ class Replica(LiveGraph):
             self.derive(name, self._live.columns[name])
 
     def record(self) -> GraphRecord:
-        """The replica as it is stored, without the ids."""
+        """Return this earlier copy of the graph as a record for a checkpoint. It omits the node
+        ids, which the live graph stores."""
         return replace(super().record(), ids=[])
 
     def _free(self, nodes: NodeNumbers) -> None:
-        """Free no node numbers, since only the live graph may."""
+        """Do nothing. This copy of the graph shares the live graph's integer node ids, and only the
+        live graph may release them for reuse."""

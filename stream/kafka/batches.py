@@ -87,8 +87,9 @@ class RecordColumns:
 
 
 def split(polled: Iterable[Any], start: int) -> list[RecordColumns]:
-    """Parse polled batches into their records from the offset `start` on. They come in short runs,
-    in which either all records or none have an `ORDER_HEADER`."""
+    """Parse the record batches polled from Kafka into columns, keeping the records from offset
+    `start` on. Returns short runs of records, in each of which either all or none have the header
+    that gives the sender's order (`ORDER_HEADER`)."""
     batches = [r.value if isinstance(r.value, RecordBatch) else _repacked(r) for r in polled]
     data = b"".join(batch.data for batch in batches)
     raw = np.frombuffer(data, np.uint8)
@@ -167,10 +168,12 @@ def _repacked(record: Any) -> RecordBatch:
 
 @kernel
 def _split(raw: Array, batches: Array) -> Array:
-    """Find the records of batches that lie one after another.
+    """Parse consecutive Kafka record batches in the bytes `raw`, and return each record's offset,
+    timestamp and the positions of its fields.
 
-    A row of `batches` is its length, the middle fields of `RecordBatch`, and whether it is damaged,
-    which is set here if it turns out to be. All of a damaged one is the value of one record.
+    A row of `batches` is a batch's length, the middle fields of `RecordBatch`, and whether it is
+    damaged, which is set here if it turns out to be. A damaged batch becomes one record, with all
+    its bytes as the value.
     """
     room = np.maximum(1, np.minimum(batches[:, 1], batches[:, 0] // _LEAST_RECORD)).sum()
     records, count, end = np.empty(room, _RECORD), 0, 0

@@ -94,7 +94,8 @@ class SourceFeed:
         return ["rejecting"] * bool(self._losses.state.reason) + ["silent"] * silent
 
     def describe(self, problem: str) -> tuple[str, str]:
-        """Return the summary and the reason for one of the feed's present problems."""
+        """Return a summary sentence and a reason for a health problem of this input file or topic:
+        `rejecting` (most records are unusable) or `silent` (none are arriving)."""
         if problem == "rejecting" and (why := self._losses.state.reason):
             return f"Most records of {self.name} cannot be used. The commonest reason: {why}", why
         quiet = _roughly(self._silence.gaps.quiet)
@@ -120,7 +121,8 @@ class Feeds:
 
     @property
     def usage(self) -> Usage:
-        """The counts of used and rejected records of all feeds since the last start or reload."""
+        """The counts of used and rejected records of all input files and Kafka topics, since the
+        last start or reload."""
         return Usage().update(*(feed.usage for feed in self))
 
     def conditions(self) -> dict[tuple[str, str], bool]:
@@ -158,7 +160,8 @@ def _key_of(partition: Partition) -> str:
 
 
 def _may_hold_records(partition: Partition, now: float) -> bool:
-    """Whether the service, and not the source, may be why no record was applied."""
+    """Whether a partition may seem silent only because the service is behind: it is reachable, but
+    has events waiting to be applied, or has not lately been read to its end."""
     return partition.reachable and (
         partition.unapplied > 0 or partition.drained_at < now - _LISTENING
     )

@@ -36,7 +36,8 @@ class _AbandonedError(Exception):
 
 @dataclass
 class _Worker:
-    """A detector's thread, and the job that it has."""
+    """The bookkeeping for one detector's background thread: its queue of jobs, and the future and
+    timing of its current job."""
 
     queue: SimpleQueue[tuple[AbstractContextManager[Progress], Job, Future[Finish]] | None] = field(
         default_factory=SimpleQueue
@@ -67,8 +68,9 @@ class BackgroundJobs(Jobs):
         """Set whenever a job returns."""
 
     def begin_turn(self, *, backlogged: bool) -> None:
-        """Start the short time for which this turn of the service may wait for jobs. A `backlogged`
-        service goes on with the batch of its last turn."""
+        """Begin an iteration of the service's loop, by resetting its deadline for waiting on
+        detectors' jobs. `backlogged` means that the previous batch of events is not yet fully
+        applied, so the time that this batch has waited is not reset."""
         now = time.monotonic()
         self._turn_ends = now + _TURN
         if not (backlogged or self.awaited):
@@ -110,8 +112,9 @@ class BackgroundJobs(Jobs):
             worker.queue.put((watch, job, worker.result))
 
     def result(self, name: str) -> Finish | None:
-        """Return a detector's finished job, or None if it does not finish while the turn may wait.
-        An error of the job is raised here."""
+        """Wait briefly for the named detector's background job and return its result, or None if it
+        is still running when this iteration of the service's loop can wait no longer. An error in
+        the job is raised here."""
         worker, now = self._workers[name], time.monotonic()
         assert worker.result
         until = min(self._turn_ends, math.inf if self.patient else worker.awaited_until)

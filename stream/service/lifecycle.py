@@ -201,7 +201,9 @@ class Service:
         return self._recover()
 
     def _stand_by(self) -> Recovered | None:
-        """Follow the leader until its lease is free. Only a standby that has caught up takes it."""
+        """Run as a standby: replay the leading service's commits until its leadership lease is
+        free, then take the lease and return the recovered engine. The lease is taken only once the
+        standby has caught up."""
         store, cluster = self._store, self._cluster_for(self._settings)
         recovery = Recovery(store, cluster, lambda *_: self._check_stop(), eager=True)
         (standby := Standby(store, recovery, self._dispatch, self._requests)).configure(
@@ -235,7 +237,9 @@ class Service:
             log.info("The configuration is reloaded. It applies once this service leads.")
 
     def _step_down(self, error: UnavailableError) -> None:
-        """Give up all that is not known to be committed. The next start recovers the engine."""
+        """Stop leading, because the database is unavailable or another service has taken over. The
+        engine and all work not known to be committed are discarded, and the next start rebuilds it
+        from the last commit."""
         self.ready = False
         self._dispatch.retire()
         if isinstance(error, DeposedError):
@@ -461,7 +465,8 @@ class Service:
         log.info("The console is at %s", self.url)
 
     def _running(self) -> Loop | Standby | None:
-        """The part of the service that answers the API, if one does."""
+        """The object that API requests read from: the main loop if this service is ready as the
+        leader, or else its standby if that has caught up, or None."""
         standby = self._standby
         return self._loop if self.ready else standby if standby and standby.warm else None
 

@@ -46,7 +46,8 @@ class _File:
         return rests and (stamp != self._tried or again)
 
     def load(self) -> None:
-        """Take the file's entries if it is whole, or else note the `problem`."""
+        """Read a watch list's entries from its file. If the file cannot be read or seems half
+        written, keep the former entries and set `problem` to the reason."""
         self._tried, self._tried_at = self._stamp(), time.monotonic()
         try:
             entries, last = self._read(*self.source), self._last_byte()
@@ -84,7 +85,8 @@ class _File:
 
 
 class ListFiles:
-    """The files of a configuration's lists. Without `read`, lists stay as they were given."""
+    """Loads the watch lists that a configuration keeps in files, and rereads a file when it
+    changes. Without the function `read`, no file is read and the lists stay as they were given."""
 
     def __init__(self, read: ReadList | None) -> None:
         self._read, self._files, self._looked_at = read, dict[str, _File](), -math.inf
@@ -119,7 +121,8 @@ class ListFiles:
         return settings.with_lists({name: file.entries for name, file in self._opened.items()})
 
     def forget(self) -> None:
-        """Have every file read anew, as it must be after another service may have led."""
+        """Forget the cached watch list files, so that all are read again. This is needed after
+        another service may have been the leader."""
         self._files = {}
 
     def follow(self) -> None:

@@ -90,7 +90,8 @@ class Loop:
         self.follow([], None)
 
     def follow(self, sources: Sequence[Source], cluster: DaskExecutor | None) -> None:
-        """Go on with the sources of a new configuration."""
+        """After a reload of the configuration, switch the service's main loop to the new event
+        `sources` and Dask `cluster`, and set up their health monitors and metrics."""
         self.sources, self._cluster = sources, cluster
         self._retried = Retried(self.engine.settings)
         self._digests = digests(self.engine.settings) if self._store.shared else {}
@@ -165,7 +166,9 @@ class Loop:
             self.commit(whole=True)
 
     def commit(self, *, whole: bool = False) -> None:
-        """Commit the pending work, update the metrics, and wake the deliveries."""
+        """Store the events, alerts and input offsets since the last commit in one transaction,
+        update the metrics, and wake the threads that deliver alerts. With `whole`, also store all
+        the rest of any checkpoint that is under way."""
         started, pending = time.time(), self.driver.take()
         checkpointing, raised = self._committer.checkpointing, format_time(started)
         for alert in pending.alerts:

@@ -28,7 +28,8 @@ _HABITUAL = 0.01
 
 
 class LossesRecord(Record):
-    """How many of a source's records are usually lost, and whether it is rejecting."""
+    """The saved counts of a source's usable and unusable records, and whether it has the health
+    problem `rejecting`: most of its records cannot be used."""
 
     used: int
     lost: int
@@ -88,9 +89,10 @@ class Losses:
             self._start_again()
 
     def _learn(self, usage: Usage, now: float) -> None:
-        """Learn which kinds of unmapped record are normal for a source. Those followed by a used
-        record count as normal if they are the minority, or the source is new, or it has been
-        `rejecting` for a day."""
+        """Learn which reasons for a record fitting no mapping are normal for a source, so that they
+        do not count as losses. Such records, once a usable one has followed them, are normal if
+        they are the minority, or the source is new, or it has had the problem `rejecting` for a
+        day."""
         state = self.state
         if usage.used:
             amid, self._trailing = self._trailing + usage.unmapped.counts, Counter()
@@ -105,8 +107,9 @@ class Losses:
         return {kind for kind, n in self.state.unmapped.items() if n >= _HABITUAL * self.state.used}
 
     def _needed(self) -> float:
-        """Return the lead of lost over used records that chance seldom gives. A walk that steps up
-        with the probability p < 1/2 gets h above its start with the probability (p / (1 - p))^h."""
+        """Return the CUSUM threshold: by how many a source's unusable records must outnumber its
+        usable ones for chance to be an unlikely cause. A random walk that steps up with the
+        probability p < 1/2 gets h above its start with the probability (p / (1 - p))^h."""
         odds = (self.state.used + 5) / (self.state.lost + 0.1)
         return max(_LEAST_LEAD, math.log(_ODDS) / math.log(max(odds, 1.5)))
 

@@ -50,7 +50,8 @@ class GapsRecord(Record):
 
 
 class Silence:
-    """The gaps between one source's records. A `stated` gap replaces the learnt ones."""
+    """Learns how long a source usually goes between records, to tell when it has been quiet for too
+    long. A gap in seconds that the user has `stated` replaces the learnt ones."""
 
     def __init__(
         self, stated: float | None, zone: ZoneInfo | None, record: GapsRecord | None = None

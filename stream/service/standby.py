@@ -104,7 +104,9 @@ class Standby:
         look()
 
     def _refresh(self) -> None:
-        """Read the leader's bulletin, health and subscriptions, and compare the configurations."""
+        """Update this standby service with what the leader has stored about its health, its
+        subscriptions and their failing receivers. Warn if the two services' configurations
+        differ."""
         self._refresh_at = time.monotonic() + _REFRESH_EVERY
         bulletin = Bulletin.read(open_memory(self._store))
         self._health = _LeadersHealth(self._store, bulletin)

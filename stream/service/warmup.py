@@ -101,7 +101,8 @@ def _kinds(settings: Settings) -> set[str]:
 
 
 def _all_plain(settings: Settings) -> bool:
-    """Whether no detector of outliers needs a rule's kernels."""
+    """Whether every outlier detector's template is a simple undirected pattern, so that none needs
+    the general rule matcher to be compiled."""
     entries = (e for e in settings.detectors if kind_for(e.key, e.options).stored_as == "subgraph")
     return all(entry.options.template.plain for entry in entries)
 

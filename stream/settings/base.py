@@ -100,7 +100,8 @@ class Section(pydantic.BaseModel):
         }
 
     def agrees_with(self, other: Self, *keys: str) -> bool:
-        """Whether another section has the same values under these keys."""
+        """Whether this configuration section and `other` have the same value for each of the
+        settings named in `keys`."""
         wanted = set(keys)
         return self.model_dump(mode="json", include=wanted) == other.model_dump(
             mode="json", include=wanted

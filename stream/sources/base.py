@@ -22,9 +22,9 @@ class Source:
         """The source's entry under `sources` in the configuration, if it has one."""
 
     def read(self, *, only_empty: bool) -> bool:
-        """Push the records that have arrived into the partitions, without waiting, and return
-        whether there were any. With `only_empty`, skip partitions that still hold unmerged
-        events."""
+        """Read the records that have arrived into the queues of the source's partitions, without
+        waiting, and return whether there were any. With `only_empty`, skip partitions whose queues
+        still hold events."""
         return False
 
     def lag(self) -> dict[RecordPartition, int]:

@@ -28,11 +28,12 @@ events."""
 
 
 class PostedSource(Source):
-    """The source of the events that were posted to the API. It has no partition until the first
-    post, since even an idle partition delays the others a little.
+    """Feeds the events that were posted to the HTTP API into the service, as one more source. It
+    has no partition until the first post, since even an idle partition delays the others a little.
 
-    While the `others` sources are ahead of it but still in the past, a posted event without a time
-    does not move the watermark. Otherwise one test post would make all their remaining events late.
+    While the other sources, `others`, are ahead of it but still catching up on the past, a posted
+    event without a time does not move the watermark. Otherwise one test post would make all their
+    remaining events late.
     """
 
     def __init__(

@@ -1,4 +1,5 @@
-"""Publishes events so that any number of partitions gives the same result."""
+"""Writes events to a Kafka topic so that the service gets the same result from them, however many
+partitions the topic has."""
 
 import math
 import time

@@ -1,4 +1,5 @@
-"""The partition through which records that were set aside are fed in again."""
+"""An extra input partition through which rejected records are fed in again when the user retries
+them."""
 
 import math
 from collections.abc import Iterable
@@ -25,8 +26,8 @@ class Retried(Partition):
     def retry(
         self, records: Iterable[Rejected], partitions: Iterable[Partition], now: float
     ) -> None:
-        """Decode some set-aside records with their sources' present decoders, and queue the events
-        that had been refused."""
+        """Give previously rejected input records another try: decode them with their sources'
+        present decoders, and queue only the events that were refused before."""
         decoders = {p.key: p.decoder for p in partitions if isinstance(p, RecordPartition)}
         for old in records:
             place = Position(0, int(old.place.get("offset", 0)), "")
@@ -46,15 +47,16 @@ class Retried(Partition):
             self.waiting.append(batch)
 
     def applied(self, batch: Batch, rows: Indices, now: float, result: Applied) -> None:
-        """Report the records behind some applied rows as retried, so that their old entries are
-        removed."""
+        """Note in `result` that the previously rejected records behind the events at `rows` have
+        now been retried, so that their old rejections are deleted from the database."""
         super().applied(batch, rows, now, result)
         for number in np.unique(batch["offset"][rows]).tolist():
             result.retried.append(number)
             result.notes += (note for _, note in self._records.pop(number).notes)
 
     def rejected(self, offset: int, reason: str, parts: list[int]) -> Rejected:
-        """Return a retried record that has failed again, with its new reason."""
+        """Build the new rejection entry for a rejected input record that was retried and has failed
+        again. `parts` are the indexes of its refused events, if its others were applied."""
         record = self._records[offset]
         assert record.retried
         if not record.memos:  # its source is gone, and what was refused of it has not changed

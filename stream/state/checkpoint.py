@@ -49,7 +49,8 @@ class Checkpoints:
         )
 
     def draft(self, record: Any) -> "Draft":
-        """Prepare a new checkpoint of a record, without writing any of it yet."""
+        """Encode the engine's state, `record`, as the numbered parts of a new checkpoint, without
+        writing any of them yet."""
         last = self._store.rows("SELECT coalesce(max(part), 0) FROM checkpoint")[0][0]
         parts: dict[int, tuple[Array, int]] = {}
         new: list[tuple[int, Array]] = []
@@ -114,7 +115,8 @@ def content(store: Store, part: int) -> bytearray:
 
 
 def _pieces(parts: list[tuple[int, Array]]) -> Iterator[tuple[int, int, memoryview]]:
-    """Cut the parts into numbered pieces, and release each array once it has been cut."""
+    """Cut a checkpoint's numbered arrays, `parts`, into chunks of bytes for storage, and yield
+    (array number, chunk number, bytes). The list is emptied as it goes, to free memory."""
     while parts:
         part, array = parts.pop()
         data = encoding.bytes_of(array)

@@ -50,7 +50,7 @@ def stored_health(store: Store) -> dict[str, IncidentsRecord]:
 
 class Committer:
     """Commits the engine's events, alerts and checkpoints to the database. After a recovery, pass
-    the `shelf` that stores the engine's event archive."""
+    as `shelf` the storage that the recovered engine's archive of events already uses."""
 
     def __init__(self, store: Store, shelf: StoredShelf | None = None) -> None:
         self._store, self._checkpoints = store, Checkpoints(store)
@@ -77,15 +77,15 @@ class Committer:
         return Engine(settings, cluster, shown=True, shelf=self.shelf)
 
     def store_archive(self) -> None:
-        """Write out the archive's new segments before the first checkpoint, so that a long history
-        does not fill the memory."""
+        """Write the newly archived events to the database before the first checkpoint, so that
+        loading a long history does not fill the memory."""
         with self._store.transaction() as db:
             self.shelf.write(db)
         self.shelf.committed()
 
     def begin_checkpoint(self, engine: Engine) -> None:
-        """Have the next commits store a checkpoint of the engine as it is now. All of the engine's
-        steps must have been committed."""
+        """Capture the engine's present state as a checkpoint, which the next commits write to the
+        database a part at a time. All that the engine has done so far must have been committed."""
         self._draft = self._checkpoints.draft(engine.record())
         self._covers, self._archive_start = journal.last_number(self._store), engine.archive.start
 

@@ -15,8 +15,9 @@ _SMALL = 4096
 
 
 def encode(record: Any, set_apart: Callable[[Array], int] | None = None) -> bytes:
-    """Encode a record. If `set_apart` is given, it takes each large array and returns the number
-    that is stored in the array's place."""
+    """Serialise a record that may hold NumPy arrays as MessagePack. If `set_apart` is given, it is
+    handed each large array to store separately, and returns a number that is written in the array's
+    place."""
 
     def extension(value: Any) -> object:
         if not isinstance(value, np.ndarray):
@@ -34,7 +35,8 @@ def encode(record: Any, set_apart: Callable[[Array], int] | None = None) -> byte
 def decode(
     data: bytes | bytearray, part: Callable[[int, str, list[int]], Array] | None = None
 ) -> Any:
-    """Decode a record into plain data and arrays. `part` reads an array that was set apart."""
+    """Deserialise MessagePack from `encode` into plain data and NumPy arrays. `part` loads a large
+    array that was stored separately, given its number, type and shape."""
 
     def array(code: int, data: memoryview) -> Array:
         kind, shape, content = msgspec.msgpack.decode(data)

@@ -26,7 +26,8 @@ def add(store: Store, events: list[bytes]) -> range | None:
 
 
 def holds(store: Store, number: int) -> bool:
-    """Return whether the request whose last event has this number is still to be applied."""
+    """Return whether some events that were posted to the API still wait in the database to be
+    applied. `number` is the sequence number of that request's last event."""
     return bool(store.rows("SELECT 1 FROM inbox WHERE number = ?", number))
 
 

@@ -34,7 +34,8 @@ _unpacked = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
 
 
 def open_memory(store: Store) -> Memory:
-    """Return a `Memory` that reads the store's last commit."""
+    """Open the key-value store in which the input decoders remember facts between records, reading
+    its committed values from the database `store`."""
 
     def stored(keys: Sequence[bytes]) -> Iterator[tuple[bytes, str, bytes]]:
         wanted = set(keys)
@@ -50,7 +51,8 @@ def open_memory(store: Store) -> Memory:
 
 
 def add(db: Transaction, notes: Sequence[MemoryNote | MemoryRun]) -> None:
-    """Store new values of the sources' memory, and delete some values that have expired."""
+    """Write `notes`, the pending updates of the input decoders' key-value store, to the database,
+    and delete some of its expired values."""
     singles = sorted((n for n in notes if isinstance(n, MemoryNote)), key=attrgetter("number"))
     runs = [note for note in notes if isinstance(note, MemoryRun)]
     rows = _in_blocks(db, runs, _blocks_for(note.key for note in singles))

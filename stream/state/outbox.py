@@ -27,7 +27,8 @@ _TARGET = "\x1f"
 
 
 class About(msgspec.Struct):
-    """The facts that a subscription's filters need, and that the alert itself does not hold."""
+    """Extra data stored beside an alert for subscription filters: the labels of its incident's
+    nodes, and the node ids that did not fit in the alert."""
 
     labels: set[float]
     """The labels of the incident's nodes, as `text_code` gives them."""
@@ -36,7 +37,8 @@ class About(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Stored:
-    """An alert as the outbox holds it."""
+    """An alert as it is stored for delivery, with its sequence number and the time of its
+    commit."""
 
     number: int
     alert: Alert
@@ -80,7 +82,8 @@ def add(db: Transaction, alerts: list[Alert], engine: Engine) -> None:
 
 
 def with_status(stored: Stored, status: Status) -> Stored:
-    """Return a stored alert as one of another status."""
+    """Return a copy of a stored alert with its status changed, such as from `updated` to
+    `firing`."""
     return replace(stored, alert=msgspec.structs.replace(stored.alert, status=status))
 
 
@@ -190,13 +193,15 @@ class Cursor:
         go to another."""
 
     def load(self) -> None:
-        """Read the reader's position and the incidents that it was told of, as last saved."""
+        """Load a subscription's saved delivery progress: its position in the log of alerts, and the
+        open incidents that its destination has been told of."""
         self.load_position()
         query = "SELECT incident FROM told WHERE name = ?"
         self.told = {incident for (incident,) in self._store.rows(query, self.name)}
 
     def load_position(self) -> None:
-        """Read only the reader's position, as last saved."""
+        """Load from the database how far this consumer had come through the numbered alerts,
+        without the rest of its saved progress."""
         for (saved,) in self._store.rows("SELECT position FROM readers WHERE name = ?", self.name):
             self.position = self._saved = saved
 
@@ -211,8 +216,8 @@ class Cursor:
         return self._read(query, self.position)
 
     def to_retry(self) -> list[Stored]:
-        """Return the alerts that this consumer's receiver refused and that the user has asked to
-        send again."""
+        """Return the stored alerts that this subscription's destination refused, and that the user
+        has asked to send again."""
         wanted = "SELECT alert FROM parked WHERE name = ? AND retry = 1"
         return self._read(f"WHERE number IN ({wanted}) ORDER BY number", self.name)
 
@@ -239,22 +244,23 @@ class Cursor:
         ]
 
     def queued(self) -> int:
-        """Count the held alerts that wait to be sent, as last saved."""
+        """Count the alerts in this consumer's saved queue that are still waiting to be sent."""
         query = "SELECT count(*) FROM held WHERE name = ? AND stage = 'waiting'"
         return int(self._store.rows(query, self.name)[0][0])
 
     def hold(self, held: Held) -> None:
-        """Mark an alert as silenced, queued or sent in a group, so that the next `save` keeps it
-        through a restart."""
+        """Record an alert's stage of delivery to this consumer: silenced, queued, or sent in a
+        grouped message. The next `save` stores that, so that it survives a restart."""
         self._holds[held.stored.number] = held
 
     def release(self, number: int) -> None:
-        """Have the next `save` remove an alert from those that this consumer keeps as silenced,
-        queued or grouped."""
+        """Stop keeping the alert with this `number` among a subscription's silenced, queued or
+        grouped alerts. The database changes at the next `save`."""
         self._holds[number] = None
 
     def note(self, incident: str, *, told: bool) -> None:
-        """Record whether this consumer's receiver has been `told` that an incident is open."""
+        """Add an incident to the set that this subscription's destination believes to be open, or
+        remove it if `told` is false."""
         (self.told.add if told else self.told.discard)(incident)
         self._changed.add(incident)
 

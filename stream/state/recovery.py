@@ -32,7 +32,8 @@ checkpoint took to load, skips to a newer checkpoint if there is one."""
 
 @dataclass(frozen=True)
 class Recovered:
-    """An engine as it was at the last commit."""
+    """The result of recovery: the engine as of the last commit, rebuilt from the checkpoint and the
+    journal, with its unfinished jobs and how long that took."""
 
     engine: Engine
     shelf: StoredShelf
@@ -187,8 +188,9 @@ def recover(
 
 
 def _hold_to_what_was_told(store: Store, engine: Engine) -> bool:
-    """Set the engine's open incidents to those that subscribers know, and return whether they were
-    so already. A journal may raise other alerts the second time, as after an upgrade."""
+    """After replaying the journal, reset the engine's open incidents to those stored in the
+    database, which subscribers were told of. Return whether they already agreed. A replay may raise
+    different alerts from the first run, as after an upgrade."""
     stored, faithful = incidents.stored_open(store), True
     for detector in engine.detectors:
         for own in (detector.incidents, detector.health):

@@ -1,4 +1,5 @@
-"""Records that were set aside, each with its bytes, its place and the reason."""
+"""Stores the rejected input records, each with its bytes, its location in its source and the
+reason."""
 
 import time
 from typing import Any
@@ -36,7 +37,8 @@ def count_after(store: Store, number: int) -> int:
 
 
 def reasons(store: Store, source: str, after: int) -> list[tuple[dict[str, Any], str]]:
-    """Return the place and the reason of one source's rejected records `after` a number."""
+    """Return where in the input each of a source's rejected records came from, and why it was
+    rejected. Rejected records are numbered in order, and only those above `after` are returned."""
     query = "SELECT place, reason FROM rejected WHERE number > ? AND source = ?"
     return [(msgspec.json.decode(place), why) for place, why in store.rows(query, after, source)]
 
@@ -62,7 +64,8 @@ class Overflow:
         """An upper bound on the bytes of the rejected records."""
 
     def note(self, rejected: list[Rejected]) -> None:
-        """Add the size of newly stored records to the total."""
+        """Add the bytes of newly stored rejected records to the running total, by which their
+        storage is capped."""
         self._bytes += sum(
             len(r.event) + len(r.reason) + len(r.memo or b"") + _OVERHEAD for r in rejected
         )

@@ -27,8 +27,8 @@ _STATEMENTS = {
 
 
 class Request(Record):
-    """An action on the rejected records or parked alerts with numbers above `after`, up to
-    `last`."""
+    """A request to retry or drop the stored rejected records, or the alerts that a destination
+    refused, whose numbers are above `after` and at most `last`."""
 
     action: Action
     after: int

@@ -1,4 +1,5 @@
-"""The archive's segments on disk: in the state of a service, or in a temporary file."""
+"""Stores the event archive's compressed blocks (segments) on disk: in the service's database, or in
+a temporary file."""
 
 import sqlite3
 import threading
@@ -29,7 +30,8 @@ class StoredShelf(Shelf):
         deleted."""
 
     def segments(self) -> list[Segment]:
-        """Return the segments that have been committed, in order."""
+        """List, in order, the compressed blocks of archived events that have been committed to the
+        database."""
         return self._stored_from(0)
 
     def get(self, segment: Segment) -> bytes:
@@ -45,22 +47,26 @@ class StoredShelf(Shelf):
         raise KeyError(segment.start)
 
     def drop(self, segments: list[Segment]) -> None:
-        """Note the size of segments that are no longer needed. `delete` removes them later."""
+        """Add the size of `segments`, stored runs of events that the archive no longer needs, to
+        the count of dropped bytes. They stay in the database until `delete` removes them."""
         self.dropped += sum(segment.size for segment in segments)
 
     def write(self, db: Transaction) -> None:
-        """Write the waiting segments in a transaction. Call `committed` once that has ended."""
+        """Write the event archive's new compressed chunks to the database, in the transaction `db`.
+        Call `committed` once that has ended."""
         for segment, data in self._held.values():
             db.execute("DELETE FROM archive WHERE start >= ? AND start < ?", segment[:2])
             values = (*segment, crc32(data), data)
             db.execute("INSERT INTO archive VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
 
     def committed(self) -> None:
-        """Free the memory of the segments that the last transaction wrote."""
+        """Drop the in-memory copies of new blocks of archived events, now that a transaction has
+        written them to the database."""
         self._held = {}
 
     def delete(self, db: Transaction, before: float) -> None:
-        """Delete the segments that lie before a position."""
+        """Delete from the database the compressed blocks of archived events that start `before` a
+        position in the archive."""
         db.execute("DELETE FROM archive WHERE start < ?", (before,))
 
     def _stored_from(self, start: int) -> list[Segment]:
@@ -69,16 +75,17 @@ class StoredShelf(Shelf):
 
 
 class PinnedShelf(StoredShelf):
-    """The table `archive` as it was at one commit, for a reader beside the service that writes it.
+    """A read-only view of the stored event archive as it was at one commit, for a reader beside the
+    service that writes it.
 
-    The writer replaces its newest segments with larger ones, so their data is kept in memory. Any
-    other segment stays as it is until it is deleted.
+    The writer merges its newest compressed chunks (segments) into larger ones, so their data is
+    kept in memory here. Any other chunk stays as it is until it is deleted.
     """
 
     def __init__(self, store: Store, former: "PinnedShelf | None" = None, start: int = 0) -> None:
-        """Load the list of archive segments, and the data of the newest. Call it within a database
-        snapshot. It reads only what the `former` instance lacks, and may leave out segments before
-        the position `start`."""
+        """Open a read-only view of the stored event archive: load the list of its compressed
+        chunks, and the data of the newest. Call it within a database snapshot. It reads only what
+        the `former` view lacks, and may leave out the chunks before event number `start`."""
         super().__init__(store)
         known, pinned = (former._segments, former._pinned) if former else ([], {})
         lasting = [each for each in known[: len(known) - len(pinned)] if each.stop > start]
@@ -92,11 +99,13 @@ class PinnedShelf(StoredShelf):
             self._pinned[segment] = pinned.get(segment) or self.get(segment)
 
     def segments(self) -> list[Segment]:
-        """Return the archive's segments as they were when this object was made, in order."""
+        """List the compressed chunks that the event archive had when this view of it was made, in
+        order."""
         return self._segments
 
     def get(self, segment: Segment) -> bytes:
-        """Return a segment's data. Raises `KeyError` if the writer has deleted it."""
+        """Return one compressed block of archived events. Raises `KeyError` if the running service
+        has deleted it since this reader was opened."""
         return self._pinned.get(segment) or super().get(segment)
 
 
@@ -124,7 +133,8 @@ class ScratchShelf(Shelf):
         self._run("INSERT INTO archive VALUES (?, ?)", segment.start, data)
 
     def drop(self, segments: list[Segment]) -> None:
-        """Delete the oldest segments."""
+        """Delete `segments`, the archive's oldest stored runs of events, from the temporary
+        file."""
         self._run("DELETE FROM archive WHERE start <= ?", segments[-1].start)
 
     def _run(self, statement: str, *values: object) -> list[tuple[bytes]]:

@@ -99,8 +99,9 @@ def follow_alerts(
 
 
 async def _events(context: Context, bell: Bell, position: int) -> AsyncIterator[bytes]:
-    """Yield the alerts after a position as server-sent events. The first id comes alone, so that a
-    client that has had no alert yet can resume too."""
+    """Yield the stored alerts with numbers above `position` as server-sent events, waiting on
+    `bell` for new ones. The first message has only an id, so that a client that has had no alert
+    yet can resume too."""
     yield b"retry: 1000\nid: %d\n\n" % position
     tokens = context.settings().all_tokens
     with suppress(StateError), bell.listening() as rung:

@@ -21,7 +21,8 @@ TryRule = Callable[[Settings, str, Mapping[str, Any], int, threading.Event], dic
 
 
 class Running(Protocol):
-    """The parts of a running service that any thread may read."""
+    """The parts of a running service that HTTP handlers may read from any thread: its latest status
+    snapshot, its sources and its metrics."""
 
     snapshot: Snapshot
     sources: Sequence[Source]

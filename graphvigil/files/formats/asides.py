@@ -17,8 +17,9 @@ _NOTE = re.compile(
 
 
 def asides_of(columns: list[Column], ragged: Array, *, is_text: bool) -> tuple[Array, Array]:
-    """Return a mask of the rows to pass over, and the indices of those that the user should hear
-    of. `ragged` marks the rows with the wrong number of cells."""
+    """Find the rows of a table that hold no data: blank rows, comments, repeated headers and notes.
+    Return a mask of them, and the indices of the notes, which the user should hear of. `ragged`
+    marks the rows with the wrong number of cells."""
     filled = sum((~column.empty for column in columns), np.zeros(len(ragged), np.int32))
     aside, notes, first = filled == 0, np.zeros(len(ragged), bool), columns[0]
     if is_text:

@@ -144,7 +144,8 @@ class Column:
         return Column(self.name, pc.replace_substring_regex(self.texts, pattern, by))
 
     def with_texts(self, rows: Array, texts: list[str]) -> "Column":
-        """Return the column as text, with these `texts` in the rows of these rising indices."""
+        """Return a copy of the column as text, in which the cells at the ascending indices `rows`
+        are replaced by `texts`."""
         order = np.arange(len(self))
         order[rows] = len(self) + np.arange(len(rows))
         return replace(self, cells=joined("", [self, column_of("", texts)]).take(order).cells)

@@ -66,7 +66,8 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def with_folders(table: Any, part: Path, root: Path) -> Any:
-    """Add to a part's table the columns that its folders give, such as `day=5`."""
+    """Add Hive-style partition columns to the table of the Parquet file `part`: a folder such as
+    `day=5` in its path below `root` gives a column `day`."""
     for name, value in re.findall(r"([^/=]+)=([^/]*)/", part.relative_to(root).as_posix()):
         text = "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         if name not in table.column_names:
@@ -75,10 +76,11 @@ def with_folders(table: Any, part: Path, root: Path) -> Any:
 
 
 def stacked(tables: Mapping[Path, Any]) -> tuple[Any, dict[Path, list[str]]]:
-    """Join the parts' tables end to end. Return the whole, and its names for each part's columns.
+    """Concatenate the Arrow tables of a folder's Parquet files. Return the combined table, and for
+    each file the names that its columns have there.
 
     Columns are the same if their names differ only in case, or are usual names for the same end of
-    an edge. A warning names the first part that lacks a column.
+    an edge. A warning names the first file that lacks a column.
     """
     spellings, names, alike, schemas = dict[object, str](), {}, [], list[Any]()
     for part, table in tables.items():

@@ -129,8 +129,9 @@ class Expectations:
         return cells.reshape(len(self.timeline.starts), len(self.ids))
 
     def _stated(self, source: PlacedRows) -> Baselines:
-        """Take expected counts from a `baseline` column. In a table of counts they add up over
-        strata. In a node table they hold for each period."""
+        """Read a scan's expected counts from a table's `baseline` column. In a table of counts, the
+        rows for one node and period add up. In a node table, a node's value applies to every
+        period."""
         table, stated = source.table, amounts_in(source.table, "baseline")
         counted = ~np.isnan(self._sums)
         needed = self._known if source is self.rows else (counted.sum(axis=0) > 0)[source.cells]

@@ -104,7 +104,9 @@ class LazyColumns(Mapping[str, Array]):
 
 
 def _raw(table: Table, column: Column, *, is_label: bool) -> Array:
-    """Read a column as floats: numbers as they are, and text as the code that `raw_value` gives."""
+    """Encode a table's column as floats for conditions to compare: numbers stay as they are, and
+    each text becomes a numeric code (see `raw_value`). Missing values become NaN, but with
+    `is_label` only an empty cell is missing."""
     numbers = table.read_numbers(column)
     if column.is_text:
         codes, texts = column.coded

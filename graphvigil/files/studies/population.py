@@ -53,8 +53,8 @@ class People:
         return self._means(self.numbers.sum(axis=0))
 
     def counted(self, rows: PlacedRows, counts: CountTable) -> Array:
-        """Return the mean population by period and node, leaving out the strata whose case counts
-        are withheld there."""
+        """Return the mean population at risk by period and node. A stratum, such as an age group,
+        is left out wherever its case count is withheld or missing."""
         if not (self.layers and np.isnan(counts.amounts).any()):
             return self.by_period
         return np.asarray((self._means(self.numbers) * ~self._hidden(rows, counts)).sum(axis=0))

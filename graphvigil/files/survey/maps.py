@@ -62,9 +62,9 @@ def source_of(path: Path, options: TableSettings) -> dict[str, Any]:
 
 
 def _conditions(table: Table, whole: Array) -> dict[str, list[str]]:
-    """Build the `when` filter of a guessed source `map`, as allowed values by field. It comes from
-    `--where`, and from the record types of the rows marked in `whole`, which have the fields that
-    an event needs."""
+    """Guess the filter that selects which of a JSON log's records become events, as allowed values
+    by field. It comes from the `--where` options, and from the record types of the rows marked in
+    `whole`, which have all the fields that an event needs."""
     when: dict[str, list[str]] = {}
     for test in table.options.where:
         if (column := table.named(test.column)) is not None:

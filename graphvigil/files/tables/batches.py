@@ -42,8 +42,8 @@ class Texts(NamedTuple):
         return cls(codes[None], lambda used: distinct.take(used).cells.to_pylist())
 
     def into(self, texts: list[str], rows: Indices | slice) -> Array:
-        """Append the distinct strings that these `rows` use to the list `texts`, and return each
-        field's and row's index in that list."""
+        """Append to the list `texts` the distinct strings in the text fields of these `rows` of a
+        table. Return, by field and row, the index of each cell's string in that list."""
         codes = self.codes[:, rows].astype(np.intp)
         if (most := int(codes.max(initial=0))) > 32 * codes.size:
             used = np.unique(codes[codes != ABSENT])
@@ -90,7 +90,7 @@ class Events:
 
     @property
     def times(self) -> Array:
-        """The time of each row, or NaN."""
+        """The Unix time of the event in each row of the input table, or NaN if it has none."""
         return self.numbers["time"]
 
     @property

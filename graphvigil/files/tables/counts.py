@@ -240,8 +240,9 @@ def refuse_a_node_of_sums(counts: CountTable, mapped: Callable[[], Collection[st
 
 
 def _adds_up(counts: CountTable, wholes: Array, parts: Array, levels: int) -> bool:
-    """Whether the nodes marked in `wholes` nearly always count `levels` times as much as those in
-    `parts`, or a little more, for cases that are suppressed or of no known place."""
+    """Whether the nodes in the mask `wholes` look like totals of those in `parts`, as a state is of
+    its counties. At nearly every time their counts must sum to `levels` times those of `parts`, or
+    a little more, to allow for cases that are suppressed or of no known place."""
     codes, gaps = counts.nodes.codes, np.isnan(counts.amounts)
     times = grouped(counts.times.seconds, *[counts.streams.codes] if counts.streams else [])
     weights = (np.where(gaps, 0, counts.amounts) * nodes[codes] for nodes in (wholes, parts))

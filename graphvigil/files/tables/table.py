@@ -42,7 +42,7 @@ _ROUNDED_ID = r"\d([.,]\d+[eE]\+\d+|e\+\d\d)"
 
 
 class LayoutError(InputError):
-    """The source is not the kind of table that was looked for."""
+    """An input table lacks the layout or the columns of the kind of table that it was read as."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +99,9 @@ class Table:
         return [column for column in self.columns if column.name not in names]
 
     def with_roles(self, **names: str | None) -> "Table":
-        """Return a copy of the table in which each named column serves as its keyword's role, as
-        with `--column ROLE=NAME`. None removes such a choice."""
+        """Return a copy of the table in which chosen columns serve as `source`, `time` and so on,
+        as with `--column ROLE=NAME`. For example, pass `time="date"`; `time=None` undoes that
+        choice."""
         return replace(self, options=with_roles(self.options, **names))
 
     def with_column(self, new: Column) -> "Table":

@@ -70,8 +70,9 @@ def _put(row: Row, change: Late) -> bool:
 
 
 def _rebuilt(design: Design, baseline: Baseline, change: Late) -> Row:
-    """Rebuild the record of a period that is no longer kept, from the counts that late events have
-    changed and the nodes' present long-run levels."""
+    """Rebuild the baseline model's record of a period that it no longer keeps, so that late counts
+    can be added to it. It uses the affected nodes' counts from before the `change`, and the nodes'
+    present long-run levels."""
     control, newest, calendar = design.control, baseline.rows[-1], change.calendar
     usual = baseline.common.expect(control, calendar, ())[0].usual
     past = baseline.past.get(calendar.period, Past(usual, True, change.nodes[:0]))

@@ -29,12 +29,14 @@ class Outlook(NamedTuple):
 
 @dataclass
 class Common:
-    """The model of the level that all nodes share.
+    """Models the factor that all nodes' counts share in a period, such as a seasonal rise or a
+    holiday's dip.
 
-    Left in the counts, a common rise would make clusters of the size limit, and hide local ones.
+    Left in the counts, a common rise would make clusters of the largest allowed size, and hide
+    local ones.
 
-    It is forecast like any series, and then corrected by the period's own counts with the gain of
-    a local-level filter (Harvey, 1989), but only as far as such changes usually go.
+    The factor is forecast like any series, and then corrected by the period's own counts with the
+    gain of a local-level filter (Harvey, 1989), but only as far as such changes usually go.
     """
 
     levels: Levels
@@ -77,8 +79,8 @@ class Common:
     def expect(
         self, control: Control, calendar: Calendar, guarded: Iterable[Lesson]
     ) -> tuple[Outlook, Array]:
-        """Forecast a period's common level. Also returns the moving averages that were mixed for
-        it."""
+        """Forecast the factor that scales all nodes' expected counts in a period, season included.
+        Also returns the moving averages from which the forecast was mixed."""
         noise = np.array([self.noise])
         seasonal = math.prod(float(cycle.factors(calendar, noise)[0]) for cycle in self.cycles)
         guesses = self.levels.guesses(guarded, 1.0, 1.0)
@@ -86,19 +88,20 @@ class Common:
         return Outlook(float(fast) * seasonal, float(slow) * seasonal, seasonal), guesses
 
     def corrected(self, control: Control, outlook: Outlook, ratio: Ratio) -> float:
-        """Return the level that all nodes share in a period: the forecast, moved toward the
-        observed `ratio` of counts to means as far as several nodes support that."""
+        """Estimate the factor that all nodes' counts share in a period, as from a season or a
+        holiday: the forecast in `outlook`, moved toward the `ratio` of observed to expected counts
+        as far as several nodes support that."""
         spread = self.spread(FAST)
         variance = control.caution * ratio.variance / max(1.0, ratio.value / control.outlier)
         gain = spread / (spread + variance + TINY) * (1 - 1 / ratio.nodes)
         return max(outlook.forecast * (1 + gain * (ratio.value - 1)), outlook.forecast * 1e-3)
 
     def limits(self, control: Control, calendar: Calendar, outlook: Outlook, ratio: Ratio) -> Array:
-        """Return the highest level, shared by all nodes, that is still ordinary in a period: one
-        limit for the fast forecast, and one for the slow reference.
+        """Return the highest graph-wide level of counts that is still normal in a period, as two
+        limits: one for the fast forecast, and one for the slow long-run baseline.
 
-        A return to the usual level is always ordinary, and so is a level that this hour has reached
-        on two of the last days, or on the only one.
+        A return to the usual level is always normal. So is a level reached at this hour on two
+        recent days, or on one day if only one is known.
         """
         reach = [math.exp(control.ordinary * math.sqrt(self.spread(r))) for r in (FAST, SLOW)]
         fast = max(outlook.forecast * reach[FAST], outlook.usual)
@@ -114,7 +117,8 @@ class Common:
         return np.maximum(limits, control.raised * known[0]) if len(known) else limits
 
     def note(self, calendar: Calendar, level: float) -> None:
-        """Record a period's common level under its hour and day, whether it was ordinary or not."""
+        """Record a period's `level`, the factor that all nodes' counts share, in the table of
+        highest levels by hour and day. Unusual periods are recorded too."""
         if self.hours.size:
             hour, day = self._place(calendar)
             self.hours[hour, day] = np.fmax(self.hours[hour, day], level)
@@ -125,8 +129,9 @@ class Common:
         return int(calendar.phases[0] * len(self.hours)), day % self.hours.shape[1]
 
     def learn_errors(self, control: Control, outlook: Outlook, ratio: Ratio, total: float) -> None:
-        """Learn from a period how far the common level strays. `total` is the count that was
-        forecast."""
+        """Update, from one period, the estimates of how far the overall level of all nodes' counts
+        strays from its forecast and from its usual value. `ratio` is the period's observed over
+        forecast level, and `total` is the count that was forecast."""
         if ratio.variance == math.inf:
             return
         level = self.corrected(control, outlook, ratio)

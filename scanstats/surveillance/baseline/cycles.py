@@ -38,10 +38,11 @@ class Calendar(NamedTuple):
 
 @dataclass
 class Cycle:
-    """Seasonal factors for the slots of a day, week or year: a slot's counts over a slow level.
+    """Learns seasonal factors for one cycle: a day, a week or a year. The cycle is cut into time
+    slots, such as hours, and each slot's factor is the ratio of its counts to the long-run average.
 
-    The ratios are shrunk toward 1 by empirical Bayes, so a series without the cycle is left alone.
-    Arrays end in an axis by series.
+    The ratios are shrunk toward 1 by empirical Bayes, so a series of counts without the cycle is
+    left alone. The last axis of each array is the series.
     """
 
     periods: float
@@ -105,8 +106,8 @@ class Cycle:
         return np.asarray((self.level[0] + 1e-3) / (self.level[1] + 1e-9))
 
     def _smoothed(self, sums: Array) -> Array:
-        """Blend each slot of a yearly cycle with the two beside it. Other cycles are left as they
-        are."""
+        """Smooth the sums behind a yearly cycle's seasonal factors, by blending each time bin, such
+        as a week, with the two beside it. Other cycles are left as they are."""
         if self.phase >= 0 or sums.shape[1] <= 12:
             return sums
         ring = np.concatenate([sums[:, -1:], sums, sums[:, :1]], axis=1)
@@ -130,12 +131,12 @@ def teach(
     noise: Array,
     claimed: tuple[Array | float, Array | float] = (0.0, 0.0),
 ) -> None:
-    """Update the daily, weekly and yearly seasonal factors with a period's counts, each with what
-    the others leave unexplained. A cycle starts to learn only once the shorter ones have seen a
-    whole turn.
+    """Update the daily, weekly and yearly seasonal factors with one period's counts. Each cycle
+    learns what the others leave unexplained, and starts only once each shorter one has seen a whole
+    day or week.
 
-    The year also learns the counts and exposures that incidents account for, `claimed`, or a season
-    that had once raised an alert would do so every year.
+    The yearly cycle also learns the counts and exposures that were attributed to incidents,
+    `claimed`. Otherwise a season that had once raised an alert would do so every year.
     """
     factors = [cycle.factors(calendar, noise) for cycle in cycles]
     for i, cycle in enumerate(cycles):

@@ -14,12 +14,14 @@ _RIDGED, _JITTER = np.diag([0.0, 1, 1]), 1e-2 * np.eye(3)
 
 @dataclass
 class Dispersion:
-    """The learnt variance-to-mean ratio of each node's counts around one reference.
+    """Learns the overdispersion of each node's counts: their variance-to-mean ratio around one of
+    the scan's two baselines, fast or slow.
 
-    All nodes share 1 + a + b √mean + c × mean, and each has a factor on that which is shrunk
-    toward 1, as in Robinson and Smyth (2007). Both are fitted to ((count - mean)² - count) / mean,
-    which is 0 on average for Poisson counts, and which a lone case at a quiet node does not move.
-    A large one counts by Huber's loss, or a few bursty nodes would blind all the rest.
+    All nodes share the ratio 1 + a + b √mean + c × mean, and each has a factor on that which is
+    shrunk toward 1, as in Robinson and Smyth (2007). Both are fitted to ((count - mean)² - count) /
+    mean, which is 0 on average for Poisson counts, and which a lone case at a quiet node does not
+    move. Large values are damped by Huber's loss, or a few bursty nodes would hide clusters at all
+    the rest.
     """
 
     moments: Array = field(default_factory=lambda: np.zeros((4, 4)))
@@ -44,8 +46,9 @@ class Dispersion:
         return np.asarray(np.maximum(1.0, self.shared(means) * factor))
 
     def learn(self, control: Control, counts: Counts, means: Means, pace: float) -> None:
-        """Update the dispersion with one period's counts. A node with a mean of 0 is passed over.
-        The first periods, whose means were poor, fade faster."""
+        """Update the estimated overdispersion with one period's counts and expected `means` by
+        node, skipping nodes with a mean of 0. `pace`, from 0 to 1, scales how fast earlier periods
+        fade. The first periods, whose means were poor, fade faster."""
         if not means.any():
             return
         self.periods += 1
@@ -68,17 +71,18 @@ class Dispersion:
         self.own = (kept * self.own + [information * factors, information]).astype(np.float32)
 
     def shared(self, means: Means) -> Array:
-        """Return the variance-to-mean ratio that all nodes share, without their own factors."""
+        """Return the variance-to-mean ratio of counts with these `means`, by the curve fitted to
+        all nodes, 1 + a + b √mean + c × mean, before any node's own correction."""
         a, b, c = self.terms
         return np.asarray(1 + a + b * np.sqrt(means) + c * means)
 
 
 def _fitted(moments: Array, ridge: float) -> Array:
-    """Fit the three terms of the shared dispersion from their moments, by non-negative least
-    squares.
+    """Fit a, b and c of the counts' variance-to-mean ratio, 1 + a + b √mean + c × mean, by
+    non-negative least squares on the accumulated cross-products `moments`.
 
-    Where all means are tiny, the ridge leaves the excess to the constant,
-    or the other terms would grow huge and hide any node whose mean rises.
+    Where all means are tiny, the `ridge` penalty leaves the overdispersion to a, or b and c would
+    grow huge and hide any node whose mean rises.
     """
     square = moments[:3, :3] + ridge * _RIDGED
     scale = np.sqrt(square.diagonal()) + 1e-150

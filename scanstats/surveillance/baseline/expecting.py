@@ -45,7 +45,9 @@ def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
 
 
 def fit(design: Design, baseline: Baseline, row: Row) -> None:
-    """Estimate a period's common level from its counts, and then set the counts to be learnt."""
+    """Adjust a period's expected counts by estimating, from its observed counts, the level that all
+    nodes share. Then store in `row`, the period's data, the counts that the baseline may learn
+    from."""
     if row.missing:
         return
     control, counts = design.control, np.maximum(row.counts, 0)
@@ -65,10 +67,10 @@ def fit(design: Design, baseline: Baseline, row: Row) -> None:
 
 
 def lesson_of(design: Design, baseline: Baseline, row: Row) -> Array:
-    """Return a period's counts as the baseline may learn them.
+    """Return one period's counts by node, cleaned for training the model of expected counts.
 
-    A high one is capped (after Farrington and others, 1996), and the zero of a node that seems to
-    have stopped reporting is NaN.
+    An outlying high count is capped (after Farrington and others, 1996), and the zero of a node
+    that seems to have stopped reporting becomes NaN.
     """
     control, counts, means = design.control, np.maximum(row.counts, 0), baseline.due(FAST, row)
     noise = baseline.dispersion(control, FAST, means)
@@ -108,10 +110,11 @@ def _forecast(control: Control, baseline: Baseline, seen: Observed) -> Row:
 
 
 def _expect_newcomers(control: Control, baseline: Baseline, row: Row) -> None:
-    """Raise the expected counts of new nodes, where a crowd of them comes in every period.
+    """Raise the expected counts of the nodes first seen in this period (`row`), if many new nodes
+    appear in every period.
 
-    A node is first seen because it counts. So each is expected to count what is typical of
-    newcomers, unless far more come than usual.
+    A node is first seen because it has a count. So each is expected to have the typical first count
+    of recent new nodes, unless far more appear than usual.
     """
     recent = baseline.rows[::-1][: int(control.memories[0])]
     if not recent or not (new := baseline.ages == 0).any():
@@ -164,11 +167,10 @@ def _judge_silence(design: Design, baseline: Baseline, row: Row, seen: Observed)
 
 
 def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Array:
-    """Return each node's expected level as a share of the total, in proportion to its population or
-    to its recent counts.
+    """Return each node's expected rate of counts, by dividing the total that the baseline has
+    learnt among the nodes in proportion to their populations, `people`, or to their recent counts.
 
-    The latter is the space-time permutation model (Kulldorff and others, 2005). The levels sum as
-    the learnt ones do.
+    The latter is the space-time permutation model (Kulldorff and others, 2005).
     """
     learnt, shares = row.levels[SLOW] @ row.base.astype(float), people
     row.base[:] = 1
@@ -181,9 +183,10 @@ def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Arra
 
 
 def _fit_common(design: Design, baseline: Baseline, row: Row, counts: Counts, base: Array) -> None:
-    """Move the forecast of the common level toward the counts, as far as is ordinary.
+    """Estimate the factor that scales all nodes' expected counts in one period (`row`), by moving
+    its forecast toward the observed counts, but no further than it ordinarily varies.
 
-    Once an incident has reported a rise of all nodes, the level is whatever the counts show.
+    Once an incident has reported a rise of all nodes, the factor is whatever the counts show.
     """
     control, common, outlook = design.control, baseline.common, row.outlook
     for reference in (SLOW, FAST):

@@ -27,8 +27,9 @@ class Lateness:
         self.sums = taken(self.sums, sources)
 
     def learn(self, control: Control, timely: Array, late: dict[int, Array]) -> None:
-        """Learn delays from a period's `timely` counts, and the `late` ones that came with it, by
-        delay."""
+        """Update the distribution of reporting delays with the counts by node that came during one
+        period: the `timely` ones for that period, and the `late` ones, keyed by their delay in
+        periods."""
         kept = 1 - 1 / control.memories[1]
         late = {lag: more for lag, more in late.items() if lag < control.guard and more.any()}
         if late:

@@ -89,11 +89,12 @@ def _learn_levels(control: Control, baseline: Baseline, row: Row) -> None:
 
 
 def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Row]) -> None:
-    """Learn the dispersion from a period, but not at nodes that stand out just before or after it.
+    """Update the estimate of overdispersion from one period's counts, `row`, leaving out the nodes
+    whose counts are extreme just before it or in the periods `after` it.
 
-    That may be an outbreak, whether or not it raised an alert, or the end of one. A burst of one
-    period is no less a sign of how wild counts can be, and as the row's own counts do not decide
-    what is left out, the estimate is not biased.
+    Those may be in an outbreak, whether or not it raised an alert, or at the end of one. A burst of
+    a single period is kept, as it shows how much counts can vary. Since the period's own counts do
+    not decide what is left out, the estimate is not biased.
     """
     if not row.claimed:
         total = row.total[1] * row.outlook.forecast

@@ -14,7 +14,8 @@ from graphvigil.scanstats.surveillance.counts import ceiling, deviance
 
 
 class Lesson(NamedTuple):
-    """One period's counts and exposures by series, in the form that moving averages learn them."""
+    """One period's input to the moving averages that estimate baselines: for each series, such as a
+    node, its count and the exposure to which that count is proportional."""
 
     counts: Counts
     exposures: Array
@@ -26,12 +27,13 @@ class Lesson(NamedTuple):
 
 @dataclass
 class Levels:
-    """Moving averages of counts over exposures at several speeds, up to the guard band.
+    """Estimates the rates of many series of counts, by moving averages of several speeds. The
+    stored averages leave out the newest few periods, the guard band.
 
-    The slowest is the slow reference (Noufaily and others, 2013). For the fast forecast, the
-    periods of the guard band are added afresh each time, so that a late count or an incident
-    changes what they teach. The speeds and a trend are then mixed by exponential weights on their
-    past losses (Vovk, 1990).
+    The slowest gives the long-run baseline (Noufaily and others, 2013). For the short-term
+    forecast, the guard band's periods are added afresh each time, so that a late count or an
+    incident can still change their effect. The averages and a trend are then mixed by exponential
+    weights on their past losses (Vovk, 1990).
     """
 
     rates: Array
@@ -59,26 +61,29 @@ class Levels:
         np.maximum(self.sums, 0, out=self.sums)
 
     def slow(self, prior: Array | float, credit: float) -> Array:
-        """Return each series' slow level: the gamma-Poisson estimate, with a prior worth `credit`
+        """Return the long-run rate of each series of counts, from its slowest moving average. It is
+        the gamma-Poisson estimate, shrunk toward the rate `prior`, which is worth `credit`
         counts."""
         counts, exposures = self.sums[:, -1]
         return np.asarray((counts + credit) / (exposures + credit / prior))
 
     def restart(self, control: Control, dispersion: Array) -> None:
-        """Forget the past of a series that has surely fallen far below its slow level. An outbreak
-        that was learnt, in the warm-up or as a new level, would hide the next that grows."""
+        """Reset all of a series' moving averages to the fastest one, if its counts have surely
+        fallen far below the slowest. Otherwise a past outbreak that was learnt as normal, in the
+        warm-up or as a new level, would hide the next that grows."""
         counts, exposures = self.sums
         most = control.surge * ceiling(counts[0], dispersion, control.ordinary)
         fallen = counts[-1] * exposures[0] > most * exposures[-1]
         self.sums[..., fallen] = self.sums[:, :1, fallen]
 
     def guesses(self, guarded: Iterable[Lesson], prior: Array | float, credit: float) -> Array:
-        """Return several forecasts of each series, a row each: one for each moving average, and
-        last a damped trend. They include the `guarded` periods, which are too recent to have been
-        learnt for good.
+        """Return candidate forecasts of each series of counts, a row each: one from each moving
+        average, and last a damped trend. They take in `guarded`, the latest periods, which the
+        stored averages do not yet include.
 
-        Each average is shrunk toward the next slower. A fall is not continued below the newest
-        count, as it may have been a step.
+        Each average is shrunk toward the next slower, and the slowest toward `prior`, with the
+        weight of `credit` counts. A falling trend stops at the newest count, as the fall may have
+        been a one-off shift.
         """
         sums, newest = self.sums.copy(), Lesson(np.zeros(1), np.zeros(1), 0)
         for newest in guarded:
@@ -92,8 +97,9 @@ class Levels:
         return guesses
 
     def mixed(self, control: Control, guesses: Array) -> Array:
-        """Return the fast forecast: the mean of the `guesses`, weighted by how well each has
-        done."""
+        """Return the short-term forecast of each series of counts: the mean of the `guesses`, which
+        come from moving averages of several speeds and a trend, weighted by how well each has
+        forecast so far."""
         own, common = control.loss_weights
         losses = own * self.losses + common * self.losses.mean(axis=-1, keepdims=True)
         weights = np.exp(losses.min(axis=0) - losses)
@@ -108,12 +114,14 @@ class Levels:
             losses += np.minimum(loss, 2 * control.ordinary**2)
 
     def prior(self, control: Control, batch: float, rates: Array) -> tuple[Array, float]:
-        """Return the overall level that each node is shrunk toward, and the counts that it is
-        worth.
+        """Return the empirical Bayes prior for the nodes' mean counts: the overall mean that each
+        is shrunk toward, and the prior's weight, in counts.
 
-        It is worth more, the more alike the series are. This is Marshall's (1991) global estimator.
+        The weight is higher, the more alike the nodes are. This is Marshall's (1991) global
+        estimator.
 
-        The series that are `rates` and those that are plain counts say nothing of each other.
+        The series that the mask `rates` marks as having denominators are pooled apart from plain
+        counts.
         """
         (counts, exposures), (least, most) = self.sums[:, -1], control.prior_batches
         prior = np.empty(len(counts))

@@ -57,8 +57,8 @@ class Design(NamedTuple):
 
 @dataclass
 class Pass:
-    """The baseline's working values for the period that is being processed, which are not
-    stored."""
+    """Temporary values that the model of expected counts needs while it processes one period, such
+    as the share of counts that should have been reported so far. They are not saved."""
 
     period: int = 0
     arrived: Array = field(default_factory=lambda: NONE)
@@ -75,7 +75,8 @@ class Pass:
     """By delay and node, the counts that have just come for earlier periods."""
 
     def share(self, row: Row) -> Array | float:
-        """Return the share of a period's counts that should have been reported by now."""
+        """Return the fraction of the counts of the period in `row` that should have been reported
+        by now, given the usual reporting delays."""
         age = self.period - row.period
         return self.arrived[age] if age < len(self.arrived) else 1.0
 
@@ -123,7 +124,7 @@ class Baseline:
 
     @classmethod
     def new(cls, design: Design) -> Self:
-        """Build an empty baseline, which has seen no node and no period."""
+        """Build an untrained model of expected counts, which has seen no node and no period."""
         control, rhythm = design.control, design.rhythm
         cycles = [Cycle.new(*cycle, i) for i, cycle in enumerate(rhythm.cycles)]
         if rhythm.year < 367:  # Shorter periods are too many for a node's level to span a year.
@@ -156,26 +157,27 @@ class Baseline:
             self.levels.sums[..., sources < 0] = np.array([level * exposures, exposures])[..., None]
 
     def due(self, reference: int, row: Row) -> Array:
-        """Return each node's expected count in a period, less what is not yet due to be
-        reported."""
+        """Return the count that each node should have reported by now for one period (`row`),
+        allowing for reporting delays. `reference` picks the fast or the slow baseline."""
         return np.asarray(row.means(reference) * self.now.share(row))
 
     def dispersion(self, control: Control, reference: int, means: Means) -> Array:
-        """Return the variance-to-mean ratio of counts with these means, with the levels' own
-        error."""
+        """Return the variance-to-mean ratio of counts with these `means`, including the uncertainty
+        in each node's estimated rate. `reference` picks the fast or the slow baseline."""
         return np.asarray(self.spreads[reference].of(control, means) + means * self.now.doubt)
 
     def doubt(self, control: Control, credit: float, periods: int) -> Array:
-        """Return the relative variance of each node's level after so many `periods`, with a prior
-        worth `credit` counts. It is wider in the warm-up, when little is known of the noise."""
+        """Return the uncertainty of each node's estimated rate of counts, as a relative variance,
+        after learning from so many `periods` with a prior worth `credit` counts. It is larger
+        during the scan's warm-up, when little is known of the noise."""
         youth = max(0.0, control.warm_up / max(1, periods) - 1)
         sampling = self.spreads[FAST].batch / (self.levels.sums[0, -1] + credit)
         return np.asarray(sampling + control.widening * youth)
 
     def learn_claimed(self, nodes: NodeNumbers) -> None:
-        """Learn these nodes' recent counts after all, which were left out as part of an incident.
-        Their rise has turned out to be everywhere, so they are learnt as shares of each period's
-        total."""
+        """Train the baseline after all on these nodes' recent counts, which were withheld because
+        they belonged to an incident. The rise has turned out to affect all nodes, so the counts are
+        learnt as shares of each period's total."""
         for row in self.rows[-self.guarded :]:
             exposures, claimed = row.base * ~row.unknown, np.zeros(len(row.counts), bool)
             claimed[nodes], counts = row.reported[nodes], np.maximum(row.counts, 0)
@@ -183,8 +185,8 @@ class Baseline:
             self.levels.revise(counts * claimed, exposures * claimed * common, 0)
 
     def accept_everywhere(self, control: Control) -> None:
-        """Accept a lasting rise of all nodes as normal: the level that they shared in the last
-        periods becomes the usual one."""
+        """Accept a lasting rise in the counts of all nodes as normal: the overall level of the last
+        few periods becomes the one that the baseline expects."""
         recent = [row.turned_out / row.outlook.seasonal for row in self.rows[-control.guard :]]
         sums = self.common.levels.sums
         sums[0] = sums[1] * np.median(recent)
@@ -208,8 +210,9 @@ class Baseline:
     def row(
         self, control: Control, calendar: Calendar, outlook: Outlook, counts: Counts, levels: Array
     ) -> Row:
-        """Build the record of one period, from its `counts` (NaN if missing) and the nodes'
-        `levels`. Its expected counts are not yet fitted to those counts."""
+        """Build the baseline model's record of one period, from its `counts` by node (NaN if
+        missing), the nodes' learnt rates, `levels`, and the forecast of their shared level,
+        `outlook`. Its expected counts are not yet fitted to those counts."""
         known, nodes = ~np.isnan(self.denominators), len(counts)
         denominators = np.where(known, self.denominators, 1.0)
         # A daily report is no smaller on a day of 23 hours, though a stream of events is.

@@ -45,8 +45,9 @@ class Late(NamedTuple):
 
 @dataclass
 class Row:
-    """One period's counts, with all that the baseline expected of them and may learn from them. A
-    learnt mean is the node's level, times its base, times the common level."""
+    """One period's counts by node, with all that the baseline model expected of them and may learn
+    from them. A node's learnt mean is its own level, times its `base` (its denominator and seasonal
+    factors), times the level that all nodes share."""
 
     calendar: Calendar
     outlook: Outlook
@@ -90,7 +91,8 @@ class Row:
 
     @property
     def period(self) -> int:
-        """The period's number on the calendar."""
+        """The number of the scan period whose counts these are, in the scan's fixed numbering of
+        all periods."""
         return self.calendar.period
 
     def reindex(self, sources: Array) -> None:
@@ -104,8 +106,9 @@ class Row:
             self.denominators = taken(self.denominators, sources, 1)
 
     def means(self, reference: int, levels: Array | None = None) -> Array:
-        """Return each node's expected count in the whole period, by the fast or the slow
-        `reference`. Any given `levels` replace the nodes' own."""
+        """Return each node's expected count for this whole period. `reference` picks the fast
+        forecast or the slow long-run baseline. `levels`, if given, replaces the nodes' learnt
+        rates."""
         levels = self.levels[reference] if levels is None else levels
         means = self.common[reference] * self.base.astype(float) * levels
         if len(self.stated):
@@ -119,12 +122,14 @@ class Row:
         return replace(self, calendar=calendar, stated=self.stated[:0], number=0, **nothing)
 
     def as_usual(self) -> "Row":
-        """Return the period with expected counts at the usual overall level, if an incident reports
-        a rise of all nodes. Otherwise return it unchanged."""
+        """Return this period's data, with the expected counts put back to their usual overall level
+        if an incident reports that all nodes' counts have risen together. Otherwise return it
+        unchanged."""
         return replace(self, common=np.full(2, self.outlook.usual)) if self.wide else self
 
     def state(self, means: Means) -> None:
-        """Replace the period's learnt expected counts by `means`, wherever those are not NaN."""
+        """Override this period's modelled expected counts with the explicitly given `means`, by
+        node, wherever those are not NaN."""
         if not np.isnan(means).all():
             self.stated = (
                 np.where(np.isnan(means), self.stated, means) if len(self.stated) else means
@@ -132,13 +137,14 @@ class Row:
 
     @property
     def taught(self) -> Array:
-        """Marks the nodes whose levels may learn from this period's counts."""
+        """A mask of the nodes whose counts in this period may train the baseline: those that are
+        not missing, part of an incident, or otherwise ruled out."""
         return np.asarray(~(self.reported | self.unknown | np.isnan(self.lesson)))
 
     @property
     def claimed(self) -> bool:
-        """Whether an incident accounts for the period's rise of all nodes, which is then not
-        learnt."""
+        """Whether all nodes' counts rose together in this period and an incident already covers
+        that, so that the baseline must not learn the rise as normal."""
         return self.wide or (
             self.everywhere and bool(3 * self.counts[self.reported].sum() > self.counts.sum())
         )
@@ -151,15 +157,17 @@ class Row:
         return min(1.0, 2 * busy + 1e-6) * (self.total[1] > 0)
 
     def for_nodes(self, arrived: Array | float) -> Lesson:
-        """Return the period's counts and exposures for updating each node's moving averages.
-        `arrived` is the share of its counts that should have been reported by now."""
+        """Return this period's counts and exposures by node, with which to update the moving
+        averages behind the expected counts. `arrived` is the fraction of the period's counts that
+        should have been reported by now."""
         taught = self.taught
         exposures = self.base * (taught * (self.turned_out * arrived))
         return Lesson(np.where(taught, self.lesson, 0.0).astype(float), exposures, self.pace)
 
     def for_common(self) -> Lesson:
-        """Return the period's total count and exposure, for updating the level that all nodes
-        share."""
+        """Return this period's total count and exposure, as training data for the factor that
+        scales all nodes' expected counts. It has no weight if an incident covers a rise of all
+        nodes."""
         count, mass = (0.0, 0.0) if self.claimed else self.total
         return Lesson(
             np.array([count]),
@@ -170,8 +178,8 @@ class Row:
 
 @dataclass
 class Past:
-    """The little that is kept of a period too old for any window, in case late counts come for
-    it."""
+    """A summary of a period that is too old to be scanned in any time window. It is kept so that
+    the baseline can still be corrected if late counts come for that period."""
 
     common: float
     missing: bool

@@ -1,4 +1,5 @@
-"""Tells a quiet period from a feed that is down."""
+"""Decides whether periods with few or no counts are really quiet, or mean that the data source is
+down."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +10,9 @@ from graphvigil.scanstats.surveillance.control import Control
 
 
 def is_thin(control: Control, counts: Counts, heard: int, means: Means, dispersion: Array) -> bool:
-    """Whether a period in which `heard` nodes reported is empty, or as good as empty."""
+    """Whether so little data came for a period that its source may be down: no node reported, or
+    both the number that did, `heard`, and the total count are far below what the `means`
+    predict."""
     reporting = -np.expm1(-means / dispersion).sum()
     few = heard < control.thin * reporting - 1 and counts.sum() < control.thin * means.sum()
     return bool(few or not heard)
@@ -36,7 +39,8 @@ class EmptyRuns:
         return self.surprise > control.silent_feed
 
     def note(self, control: Control, period: int) -> None:
-        """Add an empty period to the present run, or begin a run with it."""
+        """Record that a period had no counts at all, extending the present run of such periods or
+        starting a new one. A long run may mean that the input is down."""
         if self.lulls and self.lulls[-1][1] == period - 1:
             first = self.lulls.pop()[0]
         else:

@@ -18,8 +18,9 @@ _CLEAR = 10
 
 @dataclass
 class Calibration:
-    """The best scores of recent simulated and real periods, oldest first, that set the thresholds.
-    They are kept by channel, which is a reference, a window and a shape."""
+    """The best cluster scores of recent simulated and real periods, oldest first, from which a
+    scan's alert thresholds are set. They are kept by channel: a baseline (fast or slow), a length
+    of time window and a cluster shape."""
 
     simulated: Array = field(default_factory=lambda: np.empty((0, 0, 0), np.float32))
     """The best scores of simulated periods, by replicate, window and shape."""
@@ -34,8 +35,9 @@ class Calibration:
     Only a scan that is `steered` goes by them."""
 
     def count(self, alpha: float, p_value: float | None) -> None:
-        """Count a period toward the recent rate of alarms, with the p-value of any incident that it
-        opened. One far past the threshold is a clear outbreak, and must not hide the next."""
+        """Update the decaying tallies of actual and expected false alarms by one period. `p_value`
+        is that of the incident that the period opened, if any. One far below `alpha` is a clear
+        outbreak, and is not counted, lest it raise the threshold and hide the next."""
         kept = 1 - alpha / _ALARM_MEMORY
         alarm = p_value is not None and p_value > alpha / _CLEAR
         self.alarms, self.due = kept * self.alarms + alarm, kept * self.due + alpha
@@ -43,10 +45,12 @@ class Calibration:
     def replicates_wanted(
         self, control: Control, channels: tuple[int, int], extent: list[float], period: int
     ) -> int:
-        """Return how many replicates to simulate in this period.
+        """Return how many data sets with no outbreak to simulate in this period, to calibrate the
+        alert thresholds.
 
-        A few each period keep up with slow change. If any of `extent` has doubled or halved, or
-        the numbers of windows and shapes differ, the old ones are dropped and many are wanted.
+        A few each period keep up with slow change. The old ones are dropped and many are wanted if
+        any of `extent` (the numbers of edges and active nodes) has doubled or halved, or if
+        `channels` (the numbers of window lengths and cluster shapes) has changed.
         """
         alike = self.simulated.shape[1:] == channels and len(self.extent) == len(extent)
         if not alike or np.abs(np.log1p(extent) - np.log1p(self.extent)).max() > math.log(2):
@@ -55,9 +59,9 @@ class Calibration:
         return 2 if len(self.simulated) < control.history / 2 else period % 2
 
     def extend(self, windows: int, shapes: int) -> None:
-        """Resize the history of real best scores for more window lengths and cluster shapes. A
-        longer window starts with the past of the longest so far, and a new shape with that of
-        single nodes."""
+        """Resize the record of past periods' best cluster scores, which sets the alert thresholds,
+        to so many window lengths and cluster shapes. A new length starts with a copy of the longest
+        one's scores, and a new shape with those of single nodes."""
         if len(self.seen):
             lengths = np.minimum(np.arange(windows), self.seen.shape[2] - 1)
             kinds = np.arange(shapes) * (np.arange(shapes) < self.seen.shape[3])
@@ -136,12 +140,13 @@ class Bar:
             self._inflation = ratio ** (periods / (periods + control.credit / ratio))
 
     def excess(self, reference: int) -> float:
-        """Return how many times higher than simulated ones the rare scores of a single node run."""
+        """Return the factor by which extreme single-node scores in the real data exceed those in
+        simulations of the null hypothesis, against the fast or the slow baseline (`reference`)."""
         return float(self._inflation[reference, 0, 0]) * max(1.0, self._tail.scale)
 
     def relative(self, scores: Scores) -> Array:
-        """Express scores as multiples of where the simulated tail begins, for
-        `Calibration.learn`."""
+        """Divide best cluster scores by the score at which the upper tail of their simulated null
+        distribution begins. `Calibration.learn` takes real scores on this scale."""
         return np.asarray(scores / self._edges)
 
     def surprises(self, scores: Scores) -> Array:
@@ -156,7 +161,8 @@ class Bar:
 
     @cached_property
     def thresholds(self) -> Array:
-        """The score that is just significant, by reference, window and cluster shape."""
+        """The score at which a cluster is just significant, by baseline (fast or slow), length of
+        time window and cluster shape."""
         heavy = self._control.heavy
         needed = heavy * math.expm1(min(self._tail.surprise(self._alpha) / heavy, 50))
         plain = self._edges + self._scales * (needed - self._shift)

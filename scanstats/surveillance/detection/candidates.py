@@ -25,8 +25,9 @@ _STEM, _STEMS = 4, 5
 
 
 class Best(NamedTuple):
-    """The best set of each shape: connected under each size limit, a disc, and a hub's
-    neighbours."""
+    """The highest-scoring cluster of each shape, with its score. The shapes are a connected set
+    under each size limit, a disc (the nodes fewest hops from a centre), and the neighbours of one
+    high-degree node."""
 
     values: Array
     sets: Array
@@ -179,7 +180,9 @@ def best_sets(
     sizes: Array,
     seeds: int,
 ) -> Best:
-    """Find the best set of each shape outside `banned`. `sizes` are the limits, in rising order.
+    """Search for the highest-scoring cluster of each shape: a connected set within each of the
+    ascending size limits `sizes`, a disc around a node, and a group of a hub's neighbours. `banned`
+    nodes are left out.
 
     With a `total` above 0 the score is Kulldorff's, and both counts and means must sum to it.
     """

@@ -1,4 +1,5 @@
-"""Finds the significant clusters among a period's windows, by one of two tests."""
+"""Decides which of a live scan's clusters in one period are significant, by a plain Monte Carlo
+test or by thresholds calibrated on past periods."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -21,7 +22,8 @@ Trace = dict[int, tuple[float, float | None]]
 
 @dataclass(frozen=True)
 class Found:
-    """A cluster that a live scan found, in the window of `length` periods, against `reference`."""
+    """A cluster that a live scan found in the last `length` periods. `reference` says whether its
+    counts were compared with the fast or the slow baseline."""
 
     nodes: NodeNumbers
     reference: int
@@ -46,8 +48,8 @@ class Testing:
 
 
 class Judge:
-    """Tests one period's clusters, with p-values that allow for all references, windows and
-    shapes."""
+    """Tests the significance of the clusters found in one period. Its p-values allow for the
+    multiple testing over baselines (fast and slow), window lengths and cluster shapes."""
 
     def __init__(
         self, control: Control, testing: Testing, calibration: Calibration, windows: Windows
@@ -58,7 +60,8 @@ class Judge:
         self._highest: Array | float = 0.0
 
     def simulate(self) -> None:
-        """Add this period's few replicates to the calibration. Call this before any test."""
+        """Simulate a few data sets with no outbreak for this period, and add their best scores to
+        the history that sets the alert thresholds. Call this before testing any cluster."""
         windows, pool, calibration = self._windows, self._testing.pool, self._calibration
         channels = len(windows.lengths), windows.shapes
         idle = not windows.rows[-1].counts.any() and calibration.simulated.shape[1:] == channels
@@ -76,21 +79,25 @@ class Judge:
 
     @cached_property
     def bar(self) -> Bar | None:
-        """The thresholds of this period, or None for a plain Monte Carlo test."""
+        """The thresholds that a cluster's score must pass to be significant in this period,
+        calibrated on earlier periods. None if the scan uses a plain Monte Carlo test instead."""
         if self._testing.replicates:
             return None
         windows, alpha = self._windows, self._testing.alpha
         return Bar(self._control, self._calibration, windows.references, alpha)
 
     def inflation(self, reference: int) -> float:
-        """Return how many times higher than simulated ones a single node's real scores run, against
-        the fast or the slow `reference`. It is 1 for a plain Monte Carlo test."""
+        """Return the factor by which extreme single-node scan scores are higher in real data than
+        in simulations, or 1 for a plain Monte Carlo test. `reference` picks the expected counts:
+        the fast forecast or the slow baseline."""
         return self.bar.excess(reference) if self.bar else 1.0
 
     def search(self, windows: Windows, banned: Array, alert: bool = True) -> Iterator[Found]:
-        """Yield the new significant clusters outside `banned`, the most significant first.
+        """Yield a period's new significant clusters, the most significant first, avoiding the nodes
+        marked in `banned`. `windows` has the counts of the time windows that end with the period.
 
-        A group around a hub comes before its members, so that one burst is one cluster.
+        A cluster of a hub's neighbours comes before smaller ones among them, so that one burst is
+        one cluster.
         """
         banned, lengths = banned.copy(), windows.lengths
         channels = list(product(range(windows.references), lengths))
@@ -118,10 +125,11 @@ class Judge:
                 yield Found(nodes, reference, length, p, parts)
 
     def p_value_of(self, reference: int, nodes: int, strength: float) -> float | None:
-        """Return the p-value that a set of so many nodes would have had if a search had found it.
+        """Return the p-value that a given cluster would have had if the scan's search had found it,
+        or None unless that is significant.
 
-        `strength` is its likelihood ratio in the last period. Returns None unless it is
-        significant.
+        `nodes` is its size, and `strength` its likelihood ratio in the last period against the fast
+        or the slow baseline, as `reference` says.
         """
         windows = self._windows
         scores = np.zeros((windows.references, len(windows.lengths), windows.shapes))
@@ -131,7 +139,9 @@ class Judge:
         return p if p <= self._testing.alpha else None
 
     def trace(self, alert: bool) -> Trace:
-        """Return, for each window, the score that came nearest to an alert, and its threshold."""
+        """Return, for each length of time window, this period's cluster score that came nearest to
+        an alert, and the threshold that it had to pass. That is None unless thresholds are
+        calibrated and `alert` says that the scan may alert."""
         scores, bar = np.asarray(self._highest), self.bar
         nearness = bar.surprises(scores) if bar else scores
         trace: Trace = {}
@@ -142,7 +152,8 @@ class Judge:
         return trace
 
     def learn(self) -> None:
-        """Add the highest scores of all this period's searches to the history."""
+        """Add this period's highest cluster scores to the history of real scores from which later
+        alert thresholds are calibrated."""
         if self.bar:
             relative = self.bar.relative(np.asarray(self._highest))
             self._calibration.learn(self._control, relative)

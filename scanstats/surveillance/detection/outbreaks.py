@@ -16,8 +16,9 @@ from graphvigil.scanstats.surveillance.detection.windows import Windows
 
 
 def from_its_start(control: Control, windows: Windows, found: Found) -> Found:
-    """Return a cluster with its window narrowed, or widened, to the period in which it began. That
-    is sought within the guard band, or twice as far back as the window reaches."""
+    """Estimate when a cluster began, and return it with its time window starting there: at the
+    period that gives its nodes the highest score. The search goes back `control.guard` periods, or
+    twice the window's length if that is more."""
     view, ages = windows.only(found.parts), [windows.period - r.period + 1 for r in windows.rows]
     ages = [age for age in ages[::-1] if age <= max(2 * found.length, control.guard)]
     strengths = [view.strength(found.reference, age, found.nodes) for age in ages]
@@ -34,9 +35,10 @@ class Pace(NamedTuple):
     """Its counts beyond the expected ones, per period."""
 
     def telling(self, control: Control, windows: Windows, nodes: int = 1) -> int:
-        """Return how many periods the outbreak takes to bring `control.telling` extra cases to each
-        of so many `nodes`. It is at least `control.quiet`. A rare disease needs many, but gets no
-        more than the longest window."""
+        """Return how many periods an outbreak needs, at its present rate of excess cases, to bring
+        `control.telling` extra cases to each of so many `nodes`. The result is at least
+        `control.quiet`. A rare disease needs many periods, but gets no more than the longest time
+        window."""
         periods = math.ceil(control.telling * nodes / self.excess) if self.excess > TINY else 0
         return max(control.quiet, min(periods, windows.lengths[-1]))
 
@@ -144,9 +146,9 @@ class Stays:
     def settled(
         self, control: Control, counts: Counts, exposures: Array, watched: Array, high: Array
     ) -> tuple[Array, Array]:
-        """Add a period's counts, and find the nodes whose rise has become their new normal:
-        `watched` by an incident, long steady, and still `high`. Returns those nodes and their new
-        levels."""
+        """Add a period's counts, and find the nodes whose rise has become their new normal: long in
+        an open incident (`watched`), steady, and still `high`. Returns those nodes, and their new
+        rates of count to exposure."""
         self.periods = (self.periods + 1) * watched
         self.sums *= watched
         if not watched.any():

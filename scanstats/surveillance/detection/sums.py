@@ -20,8 +20,9 @@ Sums = tuple[Array, Array]
 
 
 class Cells(NamedTuple):
-    """A series' recent periods, as arrays by period and node. `means`, `levels` and `units` go by
-    reference first."""
+    """The observed and expected counts of one series in its recent periods, as arrays by period and
+    node. `means`, `levels` and `units` have an extra first axis, for the fast and the slow
+    baseline."""
 
     counts: Counts
     claimed: Array
@@ -34,11 +35,13 @@ class Cells(NamedTuple):
 
 
 class Series:
-    """The recent periods of one series of counts: a stream, a stratum, or the total of them.
+    """Sums the observed and expected counts of one stream, one stratum or their total over time
+    windows of recent periods.
 
-    In a *long* window, which reaches past the guard band, a slow rise would have raised its own
-    baseline. So there each node is held to the level that it had when the window began. That is the
-    higher of its two, since the return from a dip is no outbreak.
+    A *long* window reaches back past the latest periods that the slow baseline leaves out, so a
+    gradual rise would have raised its own baseline. There each node is held to the level that it
+    had when the window began. That is the higher of its fast and slow levels, since the return from
+    a dip is no outbreak.
     """
 
     def __init__(
@@ -65,8 +68,9 @@ class Series:
         return counts, means
 
     def adjusted(self, reference: int, length: int) -> Sums:
-        """Return a window's counts and expected counts by node, rescaled to vary as Poisson counts
-        do. A count that an incident accounts for is taken to be just as expected."""
+        """Return each node's observed and expected counts over the last `length` periods, rescaled
+        to remove overdispersion. `reference` picks the fast or the slow baseline. A count already
+        attributed to an incident is replaced by its expected value."""
         first = self._first(length)
         if first < self._first(self._short):
             if (reference, first) not in self._long:
@@ -78,21 +82,23 @@ class Series:
         return counts[len(self._rows) - first - 1], means[len(self._rows) - first - 1]
 
     def forecast(self, reference: int, length: int) -> Sums:
-        """Return each node's observed and expected counts, summed over the last `length` periods.
-        The expected ones are each period's own, without the minimum that tests apply to quiet night
-        hours."""
+        """Return each node's observed and expected counts, summed over the last `length` periods,
+        by the fast or the slow baseline (`reference`). The expected counts are as forecast for each
+        period, without the floor that significance tests put under quiet night hours."""
         sums = np.zeros((2, self._nodes))
         for row in self._rows[self._first(length) :]:
             sums += row.counts, row.means(reference) * self._now.share(row)
         return sums[0], sums[1]
 
     def claim(self, nodes: NodeNumbers, length: int) -> None:
-        """Mark some nodes' counts in a window as accounted for by an incident."""
+        """Mark the counts of `nodes` in the last `length` periods as covered by an incident, so
+        that they raise no further alert and are not learnt as normal."""
         for row in self._rows[self._first(length) :]:
             row.reported[nodes] = True
 
     def forget(self) -> None:
-        """Drop the cached sums, after counts have changed or have been claimed."""
+        """Drop the cached sums over time windows. Call this after counts have changed, or have been
+        attributed to an incident."""
         self._by_length, self._long = {}, {}
         for name in ("_cells", "_since", "_lessons"):
             vars(self).pop(name, None)
@@ -141,9 +147,10 @@ class Series:
         return as_poisson(counts, whole, own + np.maximum(lasting, shown), 0.0)
 
     def _held(self, reference: int, first: int) -> tuple[Array, Array]:
-        """Return a long window's expected counts by period and node, with each node's level fixed
-        at its start, and a mask of the counts to test. A node's own window begins with its first
-        known count after the last that an incident accounted for."""
+        """Return the expected counts by period and node from the period at index `first` on, and a
+        mask of the counts to test. Each node's level is frozen where its time window begins, so
+        that a slow rise cannot raise its own baseline. That is at its first known count after the
+        last that an incident accounted for."""
         cells = self._cells
         means, units = cells.means[reference, first:], cells.units[reference, first:]
         inside = (np.arange(first, len(self._rows))[:, None] >= self._since) & (means > 0)
@@ -170,15 +177,17 @@ class Series:
 
     @cached_property
     def _since(self) -> Array:
-        """By node, the index of the first period that a long window may test: just after the last
-        that was in an incident or had no sound expected count."""
+        """By node, the index of the first recent period that a scan's longer time windows may test:
+        just after the last one in which the node was in an incident, or had no sound expected
+        count."""
         unfit = self._cells.claimed | (self._cells.levels[SLOW] <= 0)
         unfit[[not self._design.scans(row) for row in self._rows]] = True
         return np.asarray((unfit * np.arange(1, len(unfit) + 1)[:, None]).max(axis=0))
 
     @cached_property
     def _lessons(self) -> Array:
-        """The counts by period and node, with outliers capped."""
+        """The recent counts by period and node as the baseline learns them, with extreme ones
+        capped."""
         counts = np.maximum(self._cells.counts, 0)
         return np.asarray(np.fmin(counts, np.array([row.lesson for row in self._rows])))
 
@@ -225,11 +234,12 @@ def _summed(counts: Counts, means: Means, plain: Means, persistence: float) -> S
 
 
 def drift(counts: Counts, means: Means, noise: Array, fewest: int) -> float:
-    """Estimate the relative variance by which the nodes have drifted from their `means` in a
-    window, beyond their `noise`: the variance that leaves two thirds of them within one deviation.
+    """Estimate how far the nodes' true means have drifted from the expected `means` in a time
+    window. The result is the relative variance that, added to the variance-to-mean ratios `noise`,
+    leaves two thirds of the `counts` within one standard deviation.
 
     This is genomic control (Devlin and Roeder, 1999) across the nodes, so it needs no history. It
-    is 0 unless the `fewest` nodes expect a few batches of counts each.
+    is 0 unless at least `fewest` nodes have a mean over three times their `noise`.
     """
     telling = np.flatnonzero(means > 3 * noise)
     if len(telling) < fewest:
@@ -247,8 +257,8 @@ class Pool:
         self._series = series
 
     def cells(self, reference: int, length: int, shown: int = 0) -> Sums:
-        """Return a window's observed and expected counts by period and node, summed over the pooled
-        series."""
+        """Return the observed and expected counts of the last `length` periods by period and node,
+        summed over several streams or strata. `reference` picks the fast or the slow baseline."""
         return _added([series.cells(reference, length, shown) for series in self._series])
 
     def adjusted(self, reference: int, length: int) -> Sums:

@@ -39,7 +39,8 @@ _NO_SCORES = np.empty(0)
 
 @dataclass(frozen=True)
 class Question:
-    """What a live scan searches for, and in which nodes, windows and graph."""
+    """The specification of a live scan's search for clusters: its statistical model, its limits on
+    cluster size and radius, its time windows, and the nodes and graph to search."""
 
     model: Model
     limit: int | None
@@ -55,16 +56,18 @@ class Question:
 
 
 class Windows:
-    """The windows of recent periods that end with one period: their sums, and the search of each.
+    """Sums a live scan's counts over each time window that ends with one period, and searches each
+    window for the best clusters.
 
     Raises `ScanError` if the model does not fit the data.
 
-    The Poisson statistics are sought in every shape of `candidates`. Any other model, and sets
-    beyond those sizes, have one more shape, which the general search covers.
+    For the Poisson statistics, one best cluster is sought for each *shape* in `candidates`, such as
+    discs or connected sets up to a given size. Any other model, and larger sets, count as one more
+    shape, which the general search covers.
 
     Counts may have *parts*: streams, or strata. The last shape is then the set with the highest sum
-    of the ratios of the parts in which it is high (Kulldorff and others, 2007). It is chosen among
-    the best sets of each part and of the whole.
+    of log-likelihood ratios over the parts in which it is high (Kulldorff and others, 2007). It is
+    chosen among the best sets of each part and of the whole.
     """
 
     def __init__(
@@ -110,37 +113,42 @@ class Windows:
         return [row for row in self.rows if self.period - row.period < length]
 
     def sums(self, reference: int, length: int) -> Sums:
-        """Return a window's counts and expected counts by node, not adjusted for dispersion."""
+        """Return each node's observed and expected counts over the last `length` periods, not
+        adjusted for overdispersion. `reference` chooses the fast or the slow baseline."""
         counts, means = self.series.cells(reference, length)
         return (np.maximum(counts, 0) if self.of_rates else counts).sum(axis=0), means.sum(axis=0)
 
     def adjusted(self, reference: int, length: int) -> Sums:
-        """Return a window's sums by node as they are tested: rescaled to vary as Poisson counts do,
-        and without the excess that incidents account for."""
+        """Return each node's observed and expected counts over the last `length` periods, as the
+        significance test sees them: rescaled to vary as Poisson counts do, and without the excess
+        that incidents already cover. `reference` picks the fast or the slow baseline."""
         return (self.series.adjusted if self.of_rates else self.sums)(reference, length)
 
     def claim(self, nodes: NodeNumbers, length: int) -> None:
-        """Mark some nodes' counts in the last `length` periods as accounted for by an incident, in
-        the total and in every stream or stratum."""
+        """Mark some nodes' counts in the last `length` periods as belonging to an incident, so that
+        they raise no further alert. This covers the total and every stream or stratum."""
         for series in (self._total, *self.parts.values()):
             series.claim(nodes, length)
 
     def forget(self) -> None:
-        """Drop the cached sums, after counts have changed or have been claimed."""
+        """Drop the cached sums of counts over time windows, after counts have changed or have been
+        assigned to an incident."""
         for series in (self._total, *self.parts.values()):
             series.forget()
 
     def search(self, reference: int, length: int, banned: Array) -> tuple[Array, list[Array]]:
-        """Search a window. Returns the score and the nodes of each shape's best set outside
-        `banned`."""
+        """Search the last `length` periods for clusters outside the `banned` nodes, against the
+        fast or the slow baseline (`reference`). Returns the score and the nodes of the best cluster
+        of each shape, such as a disc or a connected set up to some size."""
         if reference == SLOW and length > self._design.control.guard:  # It has the same levels.
             return np.zeros(self.shapes), []
         parts = [part.adjusted(reference, length) for part in self.parts.values()]
         return self._search(length, self.adjusted(reference, length), parts, banned)
 
     def carriers(self, reference: int, length: int, shape: int, found: Array) -> tuple[str, ...]:
-        """Return the names of the streams or strata in which a set from `search` stands out, or
-        none if it was found in their total."""
+        """Return the names of the streams or strata in which the cluster `found` has clearly high
+        counts over the last `length` periods, against the baseline numbered `reference`. Return
+        none if its `shape` says that it was found in their total."""
         if len(self.parts) < 2 or shape != self.shapes - 1:
             return ()
         nodes = found[found >= 0]
@@ -182,8 +190,8 @@ class Windows:
     def members(
         self, reference: int, length: int, shape: int, found: Array, banned: Array
     ) -> Array:
-        """Return the nodes to report for a set that `search` found, leaving out any that neither
-        have an excess nor keep the set connected."""
+        """Return the nodes to report for a cluster that `search` has `found`, leaving out any that
+        have no more counts than expected and are not needed to keep it connected."""
         nodes, (counts, means) = found[found >= 0], self.adjusted(reference, length)
         if shape == self.hub_shape:
             group = group_of(self.layout(length).whole, nodes[0], counts, means, banned)[1]
@@ -196,7 +204,8 @@ class Windows:
         return np.sort(nodes)
 
     def replicate(self, random: np.random.Generator) -> Array:
-        """Simulate counts with no cluster, and return their best scores by window and shape."""
+        """Run one Monte Carlo replicate: simulate counts under the null hypothesis, and return the
+        best cluster score for each window length and each family of cluster shapes."""
         model, nobody = self._question.model, np.zeros(len(self.rows[-1].counts), bool)
         if not model.of_rates:
             scan = self._scan(1)
@@ -236,15 +245,17 @@ class Windows:
 
     @property
     def extent(self) -> list[float]:
-        """The numbers of edges and of active nodes, on which a best score under the null chiefly
-        depends."""
+        """The size of the search, on which the best score under the null chiefly depends: the
+        number of edges, the expected number of nodes with a count above 0, and a 1 for each stream
+        or stratum."""
         active = -np.expm1(-self.adjusted(FAST, self.lengths[-1])[1])
         edges = len(self.layout(self.lengths[-1]).links.neighbours)
         return [edges, float(active.sum()), *[1.0] * len(self.parts)]
 
     def strength(self, reference: int, length: int, nodes: NodeNumbers) -> float:
-        """Score one given set in a window: by the Poisson likelihood ratio, for any model of
-        rates."""
+        """Return the scan score of the given `nodes` over the last `length` periods, against the
+        fast or the slow baseline (`reference`). For any model that only compares counts with
+        expected counts, this is the Poisson log-likelihood ratio."""
         counts, means = sums = self.adjusted(reference, length)
         if not self.of_rates:
             return value_of(self._statistic(1, sums).score, nodes)
@@ -312,8 +323,8 @@ class Windows:
         return self._question.model.statistic_on(self._nodes(length, sums))
 
     def _scan(self, length: int) -> Scan:
-        """Bind the model to a window's edges and to the last period's baselines, for the general
-        search."""
+        """Return a cached `Scan`, the search that serves any statistic, set up with the graph of
+        the last `length` periods and the latest period's expected counts."""
         if (key := id(self.layout(length))) not in self._scans:
             nodes = self._nodes(length, self.sums(FAST, 1))
             self._scans[key] = self._question.model.scan(
@@ -323,7 +334,8 @@ class Windows:
 
 
 def _pruned(graph: Map, nodes: NodeNumbers, excess: Array) -> Array:
-    """Drop nodes without an excess, lowest first, for as long as the rest stay connected."""
+    """Return a cluster's `nodes` without those whose `excess` of observed over expected counts is
+    not positive. They are dropped lowest first, for as long as the rest stay connected."""
     while True:
         low = nodes[excess[nodes] <= 0]
         rests = (nodes[nodes != node] for node in low[np.argsort(excess[low], kind="stable")])

@@ -1,4 +1,7 @@
-"""Upper bounds on a score, which show without a solve that a match is no outlier.
+"""Upper bounds on a match's outlier score, which show that it is no outlier without solving its LP.
+The LP seeks attribute weights w under which linked pairs of nodes lie within a distance H, and
+unlinked pairs beyond L, but for k of each kind. A pair's distance is w·x, where x holds its
+attribute differences.
 
 Let f(k) be the least, over w, of the sum of the k largest linked distances less the k smallest
 unlinked ones. It is concave, and the score is its slope at k. So for any depth j < k,
@@ -37,8 +40,13 @@ _ROUNDING = 1e-9
 
 @inlined
 def ceiling(levels: MarginLevels, terms: Array, k: float) -> float:
-    """Compute an upper bound on a match's outlier score, from the stored `levels` of its margin and
-    the slack and depth in `terms`. `k` is how many pairs of each kind may violate the margin."""
+    """Return an upper bound on a match's outlier score without solving its LP: H - L + slack / (k -
+    depth).
+
+    `levels` has H, the attribute distance that linked pairs of nodes should lie within, and minus
+    L, which unlinked pairs should exceed. `k` pairs of each kind may violate those. `terms` has the
+    bound's stored slack, and its depth, the number of worst pairs that it rests on.
+    """
     if k <= terms[DEPTH]:
         return np.inf
     return float(levels[0] + levels[1] + terms[SLACK] / (k - terms[DEPTH]) + _ROUNDING)
@@ -46,11 +54,12 @@ def ceiling(levels: MarginLevels, terms: Array, k: float) -> float:
 
 @inlined
 def account(levels: MarginLevels, terms: Array, distance: float, linked: bool, step: int) -> None:
-    """Update the stored upper bound on a match's score as a pair of nodes joins its linear program
-    (`step` 1) or leaves it (-1).
+    """Update in place the `terms` of the upper bound on a match's outlier score, as a pair of nodes
+    at this attribute `distance` joins its linear program (`step` 1) or leaves it (-1).
 
-    The bound rests on the j worst linked and the j worst unlinked pairs. If a leaving pair may be
-    among them, each side gives up one, which lowers no component of their sum by more than 1.
+    The bound rests on some number of the farthest linked pairs, and as many of the closest unlinked
+    ones. If a leaving pair may be among them, each kind gives up one, which lowers no component of
+    their summed attribute differences by more than 1.
     """
     side, excess = (0, distance) if linked else (1, -distance)
     terms[SLACK] += step * max(0.0, excess - levels[side])
@@ -72,10 +81,12 @@ def _dot(a: Array, b: Array) -> float:
 def bound(
     pairs: Pairs, k: float, weights: Weights, bar: float, levels: MarginLevels, terms: Array
 ) -> float:
-    """Return an upper bound on a match's score from these weights, and fill `levels` and `terms`.
+    """Return an upper bound on a match's outlier score from some attribute `weights`, without
+    solving its LP. The margin's two limits go in `levels`, and the bound's other numbers in
+    `terms`.
 
-    The search ends once the bound is well under `bar`. `pairs` must have the k worst of each side,
-    or no unlinked pair.
+    It stops tightening the bound once that is well under the threshold `bar`. `pairs` must include
+    the k farthest linked node pairs, and either the k closest unlinked pairs or none.
     """
     excess = excesses(pairs.x, weights)
     total = _dot(weights, worst_sum(pairs, excess, k, levels))
@@ -115,10 +126,12 @@ def project(point: Array) -> None:
 
 @kernel
 def descend(pairs: Pairs, k: float, weights: Weights, steps: int, goal: float) -> float:
-    """Improve `weights` by projected subgradient steps, and return their objective.
+    """Improve a match's attribute `weights` in place by projected subgradient descent, and return
+    the objective of its LP there: the mean distance of the k farthest linked pairs, less that of
+    the k closest unlinked.
 
-    It stops early when the steps have become too short to reorder many pairs. Given a `goal`
-    above -inf, it stops when that is reached or is shown to be out of reach.
+    It stops early when the steps have become too short to reorder many pairs. Given a `goal` above
+    -inf, it stops when the objective reaches that or is shown not to be able to.
     """
     size, levels, trial = len(weights), np.empty(2), np.empty(len(weights))
     slope = worst_sum(pairs, excesses(pairs.x, weights), k, levels)

@@ -1,12 +1,16 @@
-"""Proves that given weights are still optimal, so that their LP need not be solved.
+"""Proves that given attribute weights w are still optimal for a match's outlier LP, so that the LP
+need not be solved again.
 
-Give each side's pairs shares that sum to 1: mass/k for a pair beyond its level, 0 for one short
-of it, and anything between for a pair on it. Let g = Σ share·x over the unlinked pairs, less the
-same over the linked. Every such g has w·g = z, the objective of w. By duality w is optimal
-exactly when some choice of the free shares keeps every component of g at or below z.
+The LP separates linked from unlinked pairs of nodes by their distance w·x, where x holds a pair's
+attribute differences, and lets k pairs of each kind violate the margin. Give the pairs of each kind
+dual variables, or shares, that sum to 1: mass/k for one that violates the margin (its mass is the
+number of equal pairs that it stands for), 0 for one clear of it, and anything between for one on
+it. Let g = Σ share·x over the unlinked pairs, less the same over the linked. Every such g has w·g =
+z, the objective of w. By duality w is optimal exactly when some choice of the free shares keeps
+every component of g at or below z.
 
-The search for that choice is non-negative least squares over the corners of the set of g's,
-which a sort produces on demand. It never changes w, and a failure only costs a solve.
+The search for that choice is non-negative least squares over the corners of the set of g's, which a
+sort produces on demand. It never changes w, and a failure only costs a solve.
 """
 
 import numpy as np
@@ -33,12 +37,12 @@ _RESIDUAL = 2e-13
 def _free_pairs(
     pairs: Pairs, excess: Array, k: float, levels: MarginLevels
 ) -> tuple[Array, Array, Array, int, Array]:
-    """Split the pairs of nodes into those whose dual variables, or shares, are fixed, and those on
-    the margin, whose shares are free.
+    """For an optimality proof of a match's max-margin LP, split its node pairs into those off the
+    margin, whose dual variables are fixed, and those on it, whose dual variables are free.
 
-    Returns the fixed pairs' sum of share times signed attribute differences. Then come each free
-    pair's signed differences and greatest share, how many of them are linked, and the share that is
-    left for each side.
+    Returns the fixed pairs' sum of dual variable times signed attribute differences. Then come each
+    free pair's signed differences and upper limit, how many free pairs have an edge, and what the
+    free variables must sum to among the pairs with an edge and among those without.
     """
     x, mass, split = pairs
     size, free = len(x), np.empty(len(mass), np.int64)
@@ -67,8 +71,10 @@ def _free_pairs(
 def _corner(
     fixed: Array, signed: Array, caps: Array, linked: int, left: Array, k: float, towards: Array
 ) -> Array:
-    """Choose the dual variables of the pairs on the margin so that the weighted sum of all pairs'
-    attribute differences lies furthest in the direction `towards`, and return that sum."""
+    """Find the extreme point, in the direction `towards`, of the sums that an outlier score's dual
+    LP allows. Each is `fixed` plus the attribute differences of the node pairs on the margin
+    (`signed`), weighted by dual variables of at most `caps`. Those of the first `linked` pairs add
+    up to `left[0]`, and the rest to `left[1]`."""
     gain = np.zeros(len(caps))
     for j in range(len(caps)):
         for d in range(len(fixed)):
@@ -121,9 +127,11 @@ def _fit_last_axis(columns: Array, count: int) -> Array:
 
 @kernel
 def _refit(columns: Array, amounts: Array, count: int) -> int:
-    """Move `amounts` to the least-squares fit, dropping columns that would turn negative.
+    """Run the inner loop of non-negative least squares: move the coefficients `amounts` of the
+    first `count` columns to their best fit of (0, ..., 0, 1), dropping any column whose coefficient
+    would turn negative.
 
-    Returns the number of columns left, or 0 on failure.
+    Returns the number of columns left, or 0 if they are linearly dependent.
     """
     while True:
         fit = _fit_last_axis(columns, count)
@@ -146,7 +154,8 @@ def _refit(columns: Array, amounts: Array, count: int) -> int:
 @kernel
 def is_optimal(pairs: Pairs, k: float, weights: Weights, levels: MarginLevels) -> bool:
     """Whether these attribute `weights` provably solve a match's max-margin linear program. Either
-    way, it writes the margin's two levels for them, H and -L, to `levels`."""
+    way, write their margin to `levels` as H and -L: node pairs with an edge should lie within the
+    weighted distance H, and pairs without one beyond L."""
     excess = excesses(pairs.x, weights)
     set_levels(pairs, excess, k, levels)
     size = len(weights)

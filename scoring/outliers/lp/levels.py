@@ -24,7 +24,8 @@ MarginLevels: TypeAlias = Array
 
 
 class Pairs(NamedTuple):
-    """The pairs of nodes in a margin LP: the linked ones up to `split`, and then unlinked ones."""
+    """The pairs of nodes around a match, which its outlier LP tries to separate by their attribute
+    differences: the linked ones up to index `split`, and then unlinked ones."""
 
     x: Array
     """The pairs' differences, by attribute and pair. Those of an unlinked pair are negated."""
@@ -53,8 +54,9 @@ def excesses(x: Array, weights: Weights) -> Array:
 
 @kernel
 def level(excess: Array, mass: Array, k: float) -> float:
-    """Return the k-th largest value of `excess`, where each counts `mass` times. For fixed weights,
-    that is the best level for one side of the margin.
+    """Return the k-th largest value of `excess`, where each counts `mass` times. For fixed
+    attribute weights, that is the optimal distance threshold for the linked node pairs, or minus
+    that for the unlinked ones, in an outlier score's LP.
 
     Each round keeps the one bucket of a histogram in which the mass from the top reaches k.
     """
@@ -86,8 +88,9 @@ def level(excess: Array, mass: Array, k: float) -> float:
 
 @kernel
 def set_levels(pairs: Pairs, excess: Array, k: float, levels: MarginLevels) -> None:
-    """Write the margin's best levels to `levels`: the k-th largest distance of a linked pair (H),
-    and minus the k-th smallest of an unlinked pair (-L). Without unlinked pairs, L is 0."""
+    """Write to `levels` the two distance thresholds that best separate linked from unlinked node
+    pairs: the k-th largest distance of a linked pair, and minus the k-th smallest of an unlinked
+    pair, or 0 if there is none. `excess` has each pair's distance, negated if it is unlinked."""
     split = pairs.split
     levels[0] = level(excess[:split], pairs.mass[:split], k)
     levels[1] = level(excess[split:], pairs.mass[split:], k) if split < len(excess) else 0.0
@@ -97,8 +100,9 @@ def set_levels(pairs: Pairs, excess: Array, k: float, levels: MarginLevels) -> N
 def _list_worst(
     excess: Array, mass: Array, low: int, high: int, at: float, k: float, into: tuple[Array, Array]
 ) -> int:
-    """Write to `into` the indices from `low` to `high` whose `excess` is at least `at`, and their
-    masses, with those of ties scaled so that all sum to k. Returns how many there are."""
+    """Select the k node pairs that most violate the LP's margin: those from index `low` to `high`
+    whose signed distance (`excess`) is at least `at`. Their indices and multiplicities (`mass`) go
+    in `into`, with ties scaled so that the total is k. Returns how many indices there are."""
     worst, amounts = into
     count, above, tied = 0, 0.0, 0.0
     for i in range(low, high):
@@ -116,9 +120,12 @@ def _list_worst(
 
 @kernel
 def worst_sum(pairs: Pairs, excess: Array, k: float, levels: MarginLevels) -> Array:
-    """Sum the differences x of the k worst linked and unlinked pairs. Writes their `levels` too.
+    """Sum the signed attribute differences of the k farthest linked and the k closest unlinked
+    pairs of nodes, by their signed weighted distances, `excess`. Writes the k-th of each kind to
+    `levels`.
 
-    Its product with the weights is k times their objective, of which it is a subgradient.
+    The sum's product with the attribute weights is k times their objective in the outlier LP, of
+    which it is a subgradient.
     """
     set_levels(pairs, excess, k, levels)
     x, total = pairs.x, np.zeros(len(pairs.x))

@@ -91,7 +91,9 @@ def solving(
 
 
 class Glop:
-    """Solves margin LPs with OR-Tools' GLOP. Each thread needs its own."""
+    """Solves the linear programs behind outlier scores with OR-Tools' GLOP. Each finds the
+    attribute weights that best separate linked from unlinked node pairs. Each thread needs its own
+    instance."""
 
     def __init__(self) -> None:
         self._solvers = [glop.ModelSolverHelper("glop") for _ in _SETTINGS]
@@ -179,8 +181,10 @@ def _revised(
 
 @kernel
 def _first_working_set(pairs: Pairs, k: float, guess: Weights, band: int) -> Array:
-    """Choose the LP's first columns: the pairs nearest the margin under the weights `guess`. The
-    guess is blurred, so that ties go to pairs that are extreme on every attribute."""
+    """Choose the node pairs with which to start solving a match's max-margin LP: those nearest the
+    margin under the attribute weights `guess`. Return, for each pair, whether it is chosen, or else
+    on which side of the margin it lies. The guess is blurred, so that ties go to pairs that are
+    extreme on every attribute."""
     blurred, mass = np.empty(len(guess)), pairs.mass
     for d in range(len(guess)):
         blurred[d] = guess[d] + 0.002 / len(guess)
@@ -256,8 +260,9 @@ def _model(pairs: Pairs, k: float, places: Array, attributes: Array) -> _Model:
 def _add_rows(
     pairs: Pairs, k: float, places: Array, pair_of: Array, shares: Array, attributes: Array
 ) -> bool:
-    """Mark the left-out attributes whose constraints the solution breaks. Returns whether any
-    do."""
+    """Check the solution of a reduced LP against the constraints that it left out, one for each
+    attribute, and mark the most violated in `attributes` to be added. Returns whether any is
+    violated."""
     wrong, broken = np.flatnonzero(places == _WRONG), np.full(len(attributes), -np.inf)
     for d in np.flatnonzero(attributes == _LEFT_OUT):
         broken[d] = -shares[0]
@@ -282,8 +287,9 @@ def _add_columns(
     weights: Weights,
     levels: MarginLevels,
 ) -> bool:
-    """Read the weights from a solution, and make columns of the pairs that contradict it most.
-    Returns whether there were any."""
+    """Do one step of column generation for a match's outlier LP. Read the attribute `weights` from
+    the last solution's dual `multipliers`, and mark in `places`, as new columns, the pairs of nodes
+    that contradict that solution most. Returns whether there were any."""
     size = 0
     for d in range(len(weights)):
         weights[d] = 0.0

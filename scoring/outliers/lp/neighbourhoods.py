@@ -45,7 +45,8 @@ in the list of eligible neighbours; that list; `complete`; `ranks`; the size lim
 
 
 def gather(graph: Graph, matches: MatchNodes, limit: int) -> Lists:
-    """Collect the neighbour lists of the nodes in `matches`, each once, for `members` to read."""
+    """Collect the neighbours of each distinct node in `matches`, so that the function `members` can
+    build each match's neighbourhood, of at most `limit` nodes, for scoring."""
     nodes, adjacency = distinct(matches), graph.adjacency
     spans, near = _eligible(
         adjacency.rows, adjacency.pool, graph.complete, graph.ranks, nodes, limit
@@ -119,8 +120,9 @@ def members(lists: Lists, row: int, place: NodeScratch) -> tuple[Array, int]:
 
 @kernel
 def identify(lists: Lists, place: NodeScratch) -> tuple[Array, Array, Array]:
-    """Find the matches that share a neighbourhood, and so an LP. Returns for each match the first
-    row with the same members, their number, and its cutoff."""
+    """Find the matches that have the same neighbourhood, and so can share an LP. Returns three
+    arrays by match: the first match with that neighbourhood, its number of nodes, and the hash rank
+    at which it was cut down if too large."""
     total, mask = len(lists[0]), 15
     while mask < 2 * total:
         mask = 2 * mask + 1

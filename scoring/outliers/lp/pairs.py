@@ -1,9 +1,11 @@
-"""Lists the pairs of one neighbourhood that can matter to its LP.
+"""Lists the node pairs around a match that can affect the linear program (LP) behind its outlier
+score.
 
-Nodes with equal attributes form one class, so a pair of classes stands for many equal pairs of
-nodes. Every linked pair is listed. The unlinked ones are far more, and only the closest count, so
-they go on a shortlist, which `widen` completes for any weights. Finding them is the only work that
-grows with the square of the neighbourhood, and it runs on vector instructions.
+Nodes with equal attributes are merged into a *class*, so a pair of classes stands for many equal
+pairs of nodes. Every pair with an edge is listed. Pairs without one are far more, and only those
+with the most similar attributes matter, so only they are listed; `widen` adds any that other
+attribute weights need. Finding them is the only work that grows with the square of the
+neighbourhood, and it runs on vector instructions.
 """
 
 from typing import NamedTuple
@@ -23,7 +25,8 @@ _LANES = 32
 
 
 class Classes(NamedTuple):
-    """A match's neighbourhood, with nodes of equal attributes merged into classes."""
+    """The nodes around a match, on which its outlier score is computed, in compressed form: nodes
+    with identical attributes are merged into one class, and edges are counted between classes."""
 
     values: Array
     """The scaled attributes of the classes, by attribute and class."""
@@ -73,8 +76,9 @@ def _same_values(values: Array, u: int, v: int) -> bool:
 
 @kernel
 def _chain_equals(values: Array, members: NodeNumbers, place: NodeScratch) -> tuple[Array, Array]:
-    """Group `members` into classes of equal attributes, and write each one's class to `place`.
-    Returns each class's last member, and for each member the one before it in its class, or -1."""
+    """Group the nodes `members` by identical attribute `values`, and write each node's group number
+    to `place`. Returns the groups as linked lists of indices into `members`: each group's last
+    member, and for each member the one before it in its group, or -1."""
     mask = 15
     while mask < 4 * len(members):
         mask = 2 * mask + 1
@@ -105,8 +109,9 @@ def _list_lower(
     a: int,
     into: Array,
 ) -> int:
-    """For each of `members` that node u is linked to, write the number of its class of equal nodes
-    to `into`, if that is no higher than u's own, `a`. Returns how many were written."""
+    """List node u's neighbours among `members`, by group: nodes with equal attributes share a group
+    number, which `place` gives. Write to `into` each neighbour's number that is at most u's own,
+    `a`, and return how many were written."""
     count = 0
     if rows[u, SIZE] > 16 * len(members):
         for v in members:
@@ -124,8 +129,9 @@ def _list_lower(
 def classes_of(
     rows: ListRows, pool: ListPool, values: Array, members: NodeNumbers, place: NodeScratch
 ) -> Classes:
-    """Merge a neighbourhood's equal nodes into classes, and count the edges between the classes.
-    `place` is scratch space, all -1, by node."""
+    """Group the nodes `members` into classes with identical attribute `values`, and count the edges
+    between the classes. `rows` and `pool` are the graph's neighbour lists, and `place` is scratch
+    space by node, all -1."""
     last, before = _chain_equals(values, members, place)
     count, most = len(last), 0
     for u in members:
@@ -158,8 +164,9 @@ def classes_of(
 
 @kernel
 def _joined(pairs: Pairs, values: Array, more: Array, sign: float) -> Pairs:
-    """Append `more` pairs, as rows of (class, class, mass). `sign` is 1 if linked, and -1 if
-    not."""
+    """Return an LP's `pairs` of nodes with `more` appended, computing the attribute differences of
+    those. A row of `more` has two column indices into the attribute `values`, and the number of
+    equal pairs that it stands for. `sign` is 1 if they are linked, and -1 if not."""
     old = len(pairs.mass)
     x, mass = np.empty((len(values), old + len(more))), np.empty(old + len(more))
     for d in range(len(values)):
@@ -177,7 +184,9 @@ def _joined(pairs: Pairs, values: Array, more: Array, sign: float) -> Pairs:
 
 @kernel
 def linked_pairs(classes: Classes) -> Pairs:
-    """List the linked pairs of a neighbourhood, with no unlinked ones yet."""
+    """List the attribute differences of the linked node pairs in a match's neighbourhood, for its
+    LP. `classes` groups the nodes that have identical attributes. Unlinked pairs are added
+    later."""
     return _joined(Pairs(np.empty((0, 0)), np.empty(0), 0), classes.values, classes.links, 1.0)
 
 
@@ -216,9 +225,11 @@ def _list_near(
 
 @kernel
 def _unlisted_within(classes: Classes, weights: Weights, radius: float, listed: Array) -> Array:
-    """Return the unlinked pairs closer than `radius` that are not yet `listed`, and mark them so.
+    """Return the node pairs with no edge whose weighted attribute distance is below `radius`,
+    skipping those in the bitmap `listed` and adding the rest to it. Nodes with equal attributes are
+    taken together, as `classes`.
 
-    Single precision sifts them, erring towards too many, and double precision decides.
+    Single precision sifts the pairs, erring towards too many, and double precision decides.
     """
     values, sizes, links = classes.values, classes.sizes, classes.links
     count, used = len(sizes), np.flatnonzero(weights)
@@ -254,7 +265,8 @@ def _unlisted_within(classes: Classes, weights: Weights, radius: float, listed: 
 
 @kernel
 def _radius_for(classes: Classes, weights: Weights, mass: float) -> float:
-    """Estimate, from a sample, the distance within which `mass` unlinked pairs lie."""
+    """Estimate, from a random sample, the weighted attribute distance within which the `mass`
+    closest unlinked pairs of nodes lie."""
     count, sizes = len(classes.sizes), classes.sizes
     drawn = min(count * count // 16, 1024)
     share = mass / classes.unlinked
@@ -272,9 +284,11 @@ def _radius_for(classes: Classes, weights: Weights, mass: float) -> float:
 
 @kernel
 def shortlist(classes: Classes, linked: Pairs, weights: Weights, k: float) -> Shortlist:
-    """Add to `linked` the closest unlinked pairs under about these weights: well over k of them.
+    """Choose the pairs of nodes for a match's outlier LP: all the `linked` ones, and well over `k`
+    of the unlinked ones that are closest in their attributes under `weights`. `classes` are the
+    nodes around the match, with identical ones merged.
 
-    The weights are blurred, so that ties go to the pairs that are close on every attribute.
+    Each weight is raised a little, so that ties go to the pairs that are close on every attribute.
     """
     count, centre = len(classes.sizes), np.empty(len(weights))
     for d in range(len(weights)):
@@ -313,7 +327,8 @@ def widen(classes: Classes, short: Shortlist, weights: Weights, low: float) -> S
 
 @kernel
 def completed(classes: Classes, short: Shortlist, weights: Weights, k: float) -> Shortlist:
-    """Extend a shortlist to hold the k closest unlinked pairs under these weights."""
+    """Extend `short`, the list of node pairs that can affect a match's score, so that it includes
+    the k unlinked pairs that are closest under these attribute `weights`."""
     pairs = short.pairs
     if short.radius == np.inf:
         return short

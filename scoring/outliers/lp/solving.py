@@ -58,7 +58,8 @@ _UNDER_WAY = 64
 
 
 class Solutions(NamedTuple):
-    """The solutions of some margin LPs, or bounds on their scores, a row for each LP."""
+    """The results of a batch of outlier-scoring linear programs, a row for each: its solution, or
+    an upper bound on its score."""
 
     weights: Weights
     levels: MarginLevels
@@ -72,7 +73,8 @@ class Solutions(NamedTuple):
 
 
 def unsolved(guesses: Weights) -> Solutions:
-    """Allocate the results of some LPs, with `guesses` as their starting weights."""
+    """Allocate blank result arrays for a batch of matches' LPs. Each row of `guesses` has the
+    attribute weights that one LP starts from."""
     total = len(guesses)
     levels, terms = np.zeros((total, 2)), np.zeros((total, TERMS))
     return Solutions(guesses, levels, np.zeros((total, 2), np.int64), terms, np.full(total, np.nan))
@@ -108,7 +110,8 @@ class Solver:
         self._local = threading.local()
 
     def scratch(self, graph: Graph) -> Array:
-        """Return this thread's scratch array, which has -1 for each node of the graph."""
+        """Return this thread's reusable working array, with an element for each node of the graph.
+        All are -1 between uses."""
         place = getattr(self._local, "place", np.empty(0, np.int32))
         self._local.place = place = extended(place, len(graph.ranks), -1)
         return place
@@ -209,7 +212,8 @@ def _solve_parcel(
 
 @kernel
 def _single_is_optimal(pairs: Pairs, k: float, weights: Weights, levels: MarginLevels) -> bool:
-    """Try all weight on each single attribute, and keep it if that is proven optimal."""
+    """Return whether a match's outlier LP is proven to have its optimum with all weight on one
+    attribute, trying each in turn. If so, write that solution to `weights`."""
     for attribute in range(len(weights)):
         single = np.zeros(len(weights))
         single[attribute] = 1.0
@@ -224,8 +228,9 @@ def _single_is_optimal(pairs: Pairs, k: float, weights: Weights, levels: MarginL
 def _bound_by_links(
     linked: Pairs, k: float, weights: Weights, bar: float, levels: MarginLevels, terms: Array
 ) -> float:
-    """Try to show from the linked pairs alone that a match's score is under `bar`. Returns an upper
-    bound on the score and updates `weights`, or returns infinity on failure."""
+    """Try to prove cheaply, from only the node pairs that have an edge, that a match's outlier
+    score is below the threshold `bar`. Returns an upper bound on the score and updates the
+    attribute `weights`, or returns infinity on failure."""
     trial = weights.copy()
     if bar <= 0 or descend(linked, k, trial, _STEPS, 0.9 * bar) >= bar:
         return np.inf

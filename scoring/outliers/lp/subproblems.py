@@ -12,8 +12,9 @@ from graphvigil.scoring.outliers.lp.neighbourhoods import Graph, Lists, NodeScra
 def cut_out(
     graph: Graph, lists: Lists, start: int, stop: int, place: NodeScratch
 ) -> tuple[Graph, Lists]:
-    """Copy out the part of the graph that the matches in rows `start` to `stop` of `lists` need.
-    Nodes keep their order, so the results are the very same."""
+    """Copy out the subgraph around a run of matches, `start` to `stop` in `lists`, so that their
+    outlier LPs can be solved elsewhere. Return it with those matches, renumbered. Nodes keep their
+    order, so the scores are the very same."""
     positions, nodes, spans, near, _, _, limit = lists
     used = distinct(positions[start:stop])
     lengths = spans[used + 1] - spans[used]

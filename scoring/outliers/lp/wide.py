@@ -1,8 +1,10 @@
-"""Finds where the optimum of an LP with many attributes roughly lies, so that GLOP's is small.
+"""Roughly solves an outlier score's LP that has many attributes, so that the exact solver (GLOP)
+can be given a smaller one.
 
-The LP is a saddle point: the least over w of the greatest w·Σ share·x over the pairs' shares.
-Primal-dual steps (Chambolle and Pock, 2011) in single precision show which attributes
-carry weight and which pairs lie near the margin. No score depends on their accuracy.
+The LP is a saddle point: the least, over attribute weights w, of the greatest w·Σ share·x, where
+each node pair has attribute differences x and a dual variable, its share. Primal-dual steps
+(Chambolle and Pock, 2011) in single precision show which attributes carry weight and which pairs
+lie near the margin. No score depends on their accuracy.
 """
 
 import numpy as np
@@ -51,8 +53,9 @@ def _combine(matrix: Array, amounts: Array, offset: Array, into: Array) -> None:
 
 @tight
 def _share_out(wanted: Array, caps: Array, shift: float, shares: Array) -> float:
-    """Write the shares nearest to `wanted` that lie within `caps` and sum to 1. They are `wanted`
-    less one number, which Newton's method finds from the guess `shift`, and which is returned."""
+    """Project the vector `wanted` onto the vectors that lie between 0 and `caps` and sum to 1,
+    writing the result to `shares`. It is `wanted` less one constant, clipped. Newton's method finds
+    that constant from the guess `shift`, and it is returned."""
     low, high = -np.inf, np.inf
     for _ in range(40):
         total, free = 0.0, 0
@@ -70,11 +73,14 @@ def _share_out(wanted: Array, caps: Array, shift: float, shares: Array) -> float
 
 @kernel
 def _centred(x: Array, chosen: Array, split: int) -> tuple[Array, Array, Array]:
-    """Centre the chosen columns of `x`, by each pair's mean and each side's mean of each attribute.
+    """Double-centre the `chosen` columns of `x`, which has node pairs' differences by attribute,
+    the linked pairs before `split`. It subtracts each attribute's mean among linked and among
+    unlinked pairs, and then each pair's mean.
 
-    Also returns what that takes from the excess of a pair, and from the slope of an attribute.
+    Returns the matrix, and the means subtracted by pair and by attribute.
 
-    Weights and shares have fixed sums, so nothing is lost, and the steps can be far longer.
+    The LP's primal and dual variables have fixed sums, so nothing is lost, and gradient steps can
+    be far longer.
     """
     matrix = np.empty((len(x), len(chosen)), np.float32)
     by_pair, by_attribute = np.zeros(len(chosen), np.float32), np.zeros(len(x), np.float32)
@@ -108,9 +114,9 @@ def _norm(matrix: Array, transposed: Array) -> float:
 
 @kernel
 def _stage(pairs: Pairs, k: float, weights: Weights, all_shares: Array) -> Array:
-    """Run one round of primal-dual steps on the pairs of nodes that violate the margin most,
-    improving `weights` and the dual variables `all_shares` in place. Returns the objective's slope
-    along each weight."""
+    """Move toward the optimum of a match's outlier LP by one round of primal-dual steps, using only
+    the pairs of nodes that violate its margin most. Improves the attribute `weights` and the pairs'
+    dual variables, `all_shares`, in place. Returns the objective's slope along each weight."""
     excess, most = excesses(pairs.x, weights), int(1.5 * k) + len(weights)
     for i in range(len(excess)):
         excess[i] += 2.0 * (all_shares[i] > 0)

@@ -17,8 +17,9 @@ from graphvigil.scoring.rules.tables import with_room
 
 
 class Notices(NamedTuple):
-    """The records from which a rule's alerts are made, each about one group of matches: rows of
-    `layout.NOTICE`, and for each its group's aggregates and then its totals."""
+    """A log of changes in a rule's groups of matches, such as a new member or the end of an
+    incident, from which alerts are made. `rows` has the changes, as `layout.NOTICE`, and `values`
+    has for each its group's `having` aggregates and then the totals that alerts show."""
 
     rows: Array
     values: Array

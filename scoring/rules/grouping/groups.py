@@ -28,11 +28,11 @@ def gather(
     until: float,
     closing: bool,
 ) -> tuple[int, int]:
-    """Apply the new and withdrawn matches, from `found.news[first]` on, to their groups, and
-    advance the groups' clock to `until`. With `closing`, pending tests and reports are made at
-    once.
+    """Update a rule's `group_by` groups, `book`, with the matches found or withdrawn in the log
+    `found.news[first:]`, test them against `having`, and advance their clock to `until`. With
+    `closing`, pending tests and reports are made at once.
 
-    Returns how far it read, and 0 if it is done or else how many matches it needs room for.
+    Returns how far it read the log, and 0 if it is done or else how many matches it needs room for.
     """
     state, every, end = book.state[0], plan.rule.every, found.progress[0].news
     while True:
@@ -115,7 +115,8 @@ def _take(
 def _enter(
     plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, row: int
 ) -> None:
-    """Put a match in its place in its group's list, which is in the order of their times."""
+    """Insert the match at index `row` into the linked list of matches of the `group_by` group
+    `number`, which is in order of time."""
     group, match, rule, now = book.groups[number], found.matches[row], plan.rule, book.state[0].now
     if group.last + rule.within + rule.lateness < now:
         windows.empty(plan, store, found, book, number)
@@ -143,9 +144,10 @@ def _enter(
 def _check(
     plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, now: float
 ) -> None:
-    """Slide a group's window over its new matches, and test `having` at each of their times. A
-    `having` that more matches could make false is tested at `now` instead. A `now` of NaN means
-    that the oldest match is leaving the window."""
+    """Slide the time window of the `group_by` group `number` over its new matches, and test the
+    rule's `having` condition at each match's time. A condition that more matches could make false,
+    such as `count < 3`, is tested at `now` instead. A `now` of NaN means that the oldest match is
+    leaving the window."""
     group, rule, matches = book.groups[number], plan.rule, found.matches
     stale = max(group.stale, matches[group.newest].time - rule.lateness)
     since = (now if rule.settles else stale) - rule.within
@@ -182,8 +184,9 @@ def _check(
 
 @tight
 def _test(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int) -> None:
-    """Test a group against `having`. If it holds, count the window's uncounted matches into the
-    group's incident, opening one if need be."""
+    """Test the rule's `having` condition on the matches in the time window of the `group_by` group
+    `number`. If it holds, add those not yet counted to the group's incident, opening one if need
+    be."""
     group, rule, now, spare = (
         book.groups[number],
         plan.rule,

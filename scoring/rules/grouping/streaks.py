@@ -24,8 +24,9 @@ gains one of its first so many nodes."""
 def count(
     plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, row: int
 ) -> None:
-    """Count the match in `row` into the incident of group `number`, opening one if need be. It
-    updates the totals, and flags the group for an alert if it has grown enough."""
+    """Add the match at index `row` to the open incident of `group_by` group `number`, opening one
+    if need be. Update the incident's totals, and flag the group for an alert if the incident has
+    grown enough."""
     group, state, match = book.groups[number], book.state[0], found.matches[row]
     totals, gained = len(plan.totals), False
     first = book.results.shape[1] - 2 * totals
@@ -101,8 +102,9 @@ def end(plan: Plan, found: MatchTable, book: Groups, number: int, kind: int, tim
 
 @tight
 def conclude(plan: Plan, found: MatchTable, book: Groups, numbers: Array, kind: int) -> None:
-    """End the open incidents of the groups in `numbers`, if `kind` is `ENDED`. For any other
-    `kind`, only write records of their state."""
+    """End the open incidents of a rule's `group_by` groups at the indices `numbers`, if `kind` is
+    `ENDED`. For any other `kind`, only log their present state, in records from which alerts are
+    made."""
     for number in numbers:
         if kind == ENDED:
             end(plan, found, book, number, ENDED, ending(plan, book.groups[number]))
@@ -112,8 +114,9 @@ def conclude(plan: Plan, found: MatchTable, book: Groups, numbers: Array, kind: 
 
 @tight
 def show(found: MatchTable, book: Groups, number: int, kind: int, time: float) -> None:
-    """Write a record of the state of a group's incident, after an example record for each of its
-    latest matches that has not been shown yet."""
+    """Queue a record of the given `kind` about the incident of the group of matches `number`, from
+    which an alert is made. Before it, queue as examples the group's latest few matches that have
+    not been reported yet."""
     group, shown, oldest = book.groups[number], 0, -1
     while group.unshown >= 0:
         row = group.unshown + 0

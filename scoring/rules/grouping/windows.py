@@ -33,7 +33,8 @@ from graphvigil.scoring.rules.tables import claim, hashed, hashed_value
 def push(
     plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int, row: int
 ) -> None:
-    """Add the next match to a group's window."""
+    """Add the match in `row` to the sliding time window of the group of matches `number`, and
+    update the group's running aggregates for the rule's `having` condition."""
     group, match, terms = book.groups[number], found.matches[row], plan.terms
     group.head = group.head if group.size else row
     group.uncounted = row if group.uncounted < 0 else group.uncounted
@@ -100,8 +101,9 @@ def _flip(plan: Plan, found: MatchTable, book: Groups, number: int) -> None:
 
 @tight
 def empty(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number: int) -> None:
-    """Take every match out of a group's window, and reset its aggregates. Late matches may be in
-    the window without having been summed."""
+    """Empty the sliding time window of the group of matches `number`, and reset its aggregates,
+    such as counts and sums. Late matches may be in the window without having been added to
+    those."""
     group, terms = book.groups[number], plan.terms
     row = group.head + 0
     while group.size and row >= 0:
@@ -118,7 +120,9 @@ def empty(plan: Plan, store: EdgeIndex, found: MatchTable, book: Groups, number:
 
 @tight
 def aggregate(plan: Plan, book: Groups, number: int, into: int) -> None:
-    """Write a window's aggregates in a row of `results`. NaN is unknown."""
+    """Compute the aggregates that a rule's `having` tests, such as counts and sums, over the time
+    window of the group of matches `number`. Write them to row `into` of `book.results`, with NaN
+    for unknown."""
     group = book.groups[number]
     for t in range(len(plan.terms)):
         value, function = book.newer[number, t], plan.terms[t].function
@@ -162,8 +166,9 @@ def _share(
     t: int,
     change: int,
 ) -> None:
-    """Add a match to aggregate `t` of its group (`change` 1), or take it out (-1). It is for
-    aggregates in which an edge, node or value counts once, however many matches use it."""
+    """Add the match at index `row` to the `having` aggregate `t` of the group `number` (`change`
+    1), or take it out (-1). It is for aggregates, such as sums, in which an edge, node or value
+    counts once, however many matches use it."""
     term, match = plan.terms[t], found.matches[row]
     by_edge = term.is_edge and term.function != DISTINCT
     for s in range(plan.variants[match.variant].edges if by_edge else 1):

@@ -47,7 +47,9 @@ class Receiver:
         return [cls(settings)]  # type: ignore[call-arg]
 
     def deliver(self, alert: Alert) -> None:
-        """Send one alert, or raise one of the errors above."""
+        """Send one alert to its destination. Raises `UndeliveredError` if a later try may work,
+        `RefusedError` if this alert will never be accepted, or `EndedError` if no more alerts are
+        wanted."""
         raise NotImplementedError
 
     def remind(self, alerts: list[Alert]) -> None:

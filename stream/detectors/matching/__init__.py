@@ -1,1 +1,2 @@
-"""Feeds a template's matcher from the archive. Rule and outlier detectors share this."""
+"""Passes archived events to the matcher that finds a template's matches. Rule and outlier detectors
+share this code."""

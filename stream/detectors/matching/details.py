@@ -39,7 +39,8 @@ class Details:
 
     @property
     def rows(self) -> Array:
-        """The rows of all details, in the order of their edges' serials."""
+        """The types, keys and attributes that are kept for showing edges in alerts, as a structured
+        array sorted by the edges' sequence numbers."""
         if not self._sorted:
             rows = self._rows[: self._count]
             rows[:], self._sorted = rows.take(np.argsort(rows["serial"], kind="stable")), True
@@ -53,8 +54,8 @@ class Details:
         return self._count + len(self.spellings) > 2 * self._kept + 8192
 
     def add(self, intake: IndexedBatch, rows: Array, serials: Array) -> None:
-        """Store the types, keys and attributes of the edges in some `rows` of a batch, under the
-        edges' sequence numbers, `serials`."""
+        """Store, to be shown in alerts, the types, keys and attributes of the edge events in some
+        `rows` of the batch `intake`, under the edges' sequence numbers, `serials`."""
         if not intake.detailed:
             return
         batch, (attrs, owners) = intake.batch, intake.attributes(rows)
@@ -110,8 +111,9 @@ class Details:
         return int(value) if value.is_integer() and abs(value) <= EXACT else value
 
     def keep(self, serials: Array, values: Callable[[], Array] | None = None) -> None:
-        """Free memory: keep the stored attributes only of the edges whose sequence numbers are in
-        `serials`, and if `values` is given, only the `group_by` texts whose floats it returns."""
+        """Free memory in the store of edge attributes that alerts show: keep only the edges whose
+        event sequence numbers are in `serials`. If the function `values` is given, also keep only
+        the `group_by` texts whose numeric codes it returns."""
         if values and self.spellings:
             held = np.intersect1d(np.fromiter(self.spellings, float), values())
             self.spellings = {value: self.spellings[value] for value in held.tolist()}
@@ -127,8 +129,8 @@ class Details:
         self._codes = {text: code for code, text in enumerate(texts)}
 
     def _coded(self, codes: Codes, texts: list[str]) -> Array:
-        """Translate codes into `texts` to codes into this store's own texts. Negative codes
-        stay."""
+        """Convert `codes`, which are indices into the list `texts`, to indices into this object's
+        own list of strings, adding any that are new. Negative codes stay as they are."""
         if not len(codes):
             return codes
         distinct, places = np.unique(codes, return_inverse=True)

@@ -29,9 +29,9 @@ class MatcherFeed:
         self._absent = [MatcherFeed(absent, None) for absent in matcher.absent]
 
     def take(self, intake: IndexedBatch, earliest: Callable[[Array], Array] | None = None) -> int:
-        """Queue in the matcher the events that its rule can use, and return their number. Each
-        takes effect at its own time, but no sooner than the time that `earliest` gives for its
-        row."""
+        """Queue in a rule's matcher those events of the batch `intake` that the rule can use, and
+        return how many. Each takes effect at its own time, but no sooner than the time that
+        `earliest` gives for its index in the batch."""
         serials = intake.serials
         if serials is None:
             serials, self.serial = (
@@ -83,8 +83,8 @@ class MatcherFeed:
         return len(rows)
 
     def _fitting(self, intake: IndexedBatch) -> tuple[Array, Array]:
-        """Return the rows of the edges that fit some link of the template, and for each, as bits,
-        which links."""
+        """Return the rows of the edge events in the batch `intake` that meet the conditions of some
+        edge of the rule's template, and for each a bit mask of those template edges."""
         rule = self.matcher.rule
         rows = intake.edges_of(rule.template.types)
         fits, read = np.zeros(len(rows), np.int32), intake.reader(rows, of_edges=True)
@@ -107,8 +107,9 @@ class MatcherFeed:
             values[ops == following.REMOVE_NODE, column] = feature.blank
 
     def _number(self, batch: Batch, events: Array) -> None:
-        """Replace the text codes of the events' nodes by the matcher's numbers. An event that only
-        removes a key needs none."""
+        """In `events`, replace each source and target, an index into the batch's strings, by the
+        number that the rule's matcher has for that node. An event that only removes an edge by its
+        key needs no nodes, and gets -1."""
         ends = np.array([events["source"], events["target"]])
         ends[:, np.flatnonzero((events["op"] <= following.REMOVE_KEY) & (events["fits"] == 0))] = (
             ABSENT

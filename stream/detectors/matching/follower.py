@@ -75,13 +75,14 @@ class Follower:
         kept: IndexedBatch | None,
         former: FollowerRecord | None,
     ) -> None:
-        """Set up a new or changed rule's matcher in mid-stream: plan a pass over recent archived
-        events, after which it reads on from the archive's end, or from where the `former` rule had
-        come to. Events that the former rule had read but not applied do not count as past.
+        """Start a new or changed rule in the middle of the stream: plan a replay of recent archived
+        events, after which it reads on from the archive's end, or from where its `former` version
+        had come to. Events that the former version had read but not applied are treated as new, and
+        not as history.
 
-        Events that the archive has dropped are replaced by the edges that another rule has `kept`,
-        and by the graph's nodes and edges. The graph has no direction, type or attributes for an
-        edge, so its edges serve only the template's links that ask for none.
+        Events that the archive has dropped are replaced by `kept`, the edges that another rule
+        still holds, and by the live graph's nodes and edges. That graph has no direction, type or
+        attributes for an edge, so its edges serve only template edges that ask for none.
         """
         rule, lost = self.matcher.rule, archive.lost_until
         at = former.position if former else archive.end
@@ -151,7 +152,8 @@ class Follower:
         return intake
 
     def take(self, intake: IndexedBatch) -> None:
-        """Queue the next events of the stream in the matcher."""
+        """Queue the stream's next batch of events, `intake`, in a rule's matcher, which applies
+        them later in order of event time."""
         self._feed.take(
             intake, lambda rows: self._round_start(np.maximum(intake.fronts[rows], self.front))
         )

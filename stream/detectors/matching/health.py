@@ -37,8 +37,8 @@ class Shortfall(NamedTuple):
 
 
 def shortfalls(step: Step) -> list[Shortfall]:
-    """List the moments in a step of matching at which matches were skipped, at a hub or at the
-    `max_matches` limit."""
+    """List the times at which the matcher may have missed matches in its latest output, `step`: it
+    gave up at a high-degree node, or reached the `max_matches` limit."""
     refused = step.news["time"][step.news["kind"] == recording.REFUSED].tolist()
     return [*(Shortfall(*hub) for hub in step.hubs), *(Shortfall(time, None) for time in refused)]
 
@@ -70,7 +70,8 @@ class Health:
         return min(self._moments(), default=math.inf)
 
     def record(self) -> HealthRecord:
-        """Return the problems and the names seen, as they are stored."""
+        """Return a rule's health problems, and which names such as labels and edge types its events
+        have shown, as a record for a checkpoint."""
         troubles = [(t.problem, t.message, t.since, t.until) for t in self._troubles]
         names = {kind: dict(seen) for kind, seen in self.names.seen.items()}
         return HealthRecord(
@@ -84,8 +85,9 @@ class Health:
         return untimed or not self.names.complete or bool(self._numbers.wanted)
 
     def note_events(self, intake: IndexedBatch) -> None:
-        """Check some events for the names that the rule needs, and for values that should be
-        numbers."""
+        """Check a batch of events for signs that the rule cannot match: note which of the labels,
+        types and attributes that it names occur, and raise a health problem for text where it needs
+        a number."""
         self.names.note(intake)
         if self._first_edge == math.inf:
             placed = intake.moments[intake.edges]

@@ -96,7 +96,7 @@ class IndexedBatch:
 
     @cached_property
     def by_type(self) -> dict[str, Array]:
-        """The rows of the edges of each type."""
+        """A mapping from each edge type to the indices of the batch's edge events of that type."""
         typed = self.edges[self.batch["type"][self.edges] != ABSENT]
         return self._grouped(self.batch["type"][typed], typed)
 
@@ -185,8 +185,8 @@ _last: list[tuple[Shelf, int, int, IndexedBatch]] = []
 
 
 def intake_at(archive: View, start: int, stop: int) -> IndexedBatch:
-    """Read the archive's events between two positions. Rules that ask for the same ones in turn
-    share the result."""
+    """Return the archived events numbered `start` up to `stop`, indexed for rule matching. The last
+    result is cached, so rules that ask for the same events in turn share it."""
     for shelf, *positions, intake in _last[:]:
         if shelf is archive.shelf and positions == [start, stop]:
             return intake

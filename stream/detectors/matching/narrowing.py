@@ -22,8 +22,9 @@ from graphvigil.stream.events.record import batch_from, record_of
 
 
 class Narrowing:
-    """Finds an outlier detector's matches by the rule matcher, for a template with directions,
-    types or conditions on edges, and keeps the scorer's matches equal to them.
+    """Finds the matches for an outlier detector whose template has directions, types or conditions
+    on edges, which its own matcher cannot check. It runs the matcher that rules use, and keeps the
+    detector's table of matches equal to that one's results.
 
     `observe`, `pending` and `take` belong on the engine's thread, and `follow` may run on another.
     """
@@ -54,17 +55,19 @@ class Narrowing:
 
     @property
     def pending(self) -> bool:
-        """Whether the template's matches may have changed since the last `take`."""
+        """Whether an outlier detector's template matches may be out of date: events have arrived,
+        or something has fallen due, since `take` began the last round of matching."""
         unread = self._shown > self._stop or self._unarchived is not None
         return unread or self._due <= self._watermark
 
     def observe(self, watermark: float = -math.inf) -> None:
-        """Note how far the archive, and so the live graph, has come."""
+        """Note the event archive's present end and the `watermark`, as the limits up to which the
+        next round of template matching may go."""
         self._shown, self._watermark = self._archive.end, max(self._watermark, watermark)
 
     def take(self) -> None:
-        """Mark all the events observed so far as the input that the next scoring round is to
-        match."""
+        """Fix the input of an outlier detector's next round of template matching: all the events
+        observed so far, and none that come later."""
         self._view, self._stop, self._until = self._archive.view, self._shown, self._watermark
         self._due, self.following = math.inf, True
 
@@ -101,7 +104,8 @@ class Narrowing:
         self._overflowed, self._due = True, self._follower.matcher.due
 
     def record(self) -> NarrowingRecord:
-        """Return the state that is stored, between two calls of `follow`."""
+        """Return the state of the rule matcher that finds an outlier detector's matches, as a
+        record for a checkpoint. Call it only between two calls of `follow`."""
         self._follower.matcher.forgotten = self.forgotten
         unarchived = record_of(self._unarchived) if self._unarchived else None
         progress = self._stop, self._watermark, self._until, self.following

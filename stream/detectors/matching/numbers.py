@@ -27,7 +27,8 @@ class Misfits(NamedTuple):
     texts: list[str]
 
     def message(self, at: int) -> str:
-        """Explain to a user what is wrong with one of the values."""
+        """Return a warning that an attribute which a rule needs as a number holds non-numeric text,
+        quoting the offending value at index `at`."""
         return (
             f"`{self.attribute}` is {self.texts[at][:40]!r} on "
             f"{'an edge' if self.of_edges else 'a node'}, which is not a plain number like 1234.5, "

@@ -27,8 +27,8 @@ class NodesRecord(Record):
 
 
 class OccurrencesRecord(Record):
-    """The stored edges that a rule can still match. `fits` has a bit for each link of the
-    template."""
+    """The saved edge events that a rule can still match, as columns. `fits` is each one's bit mask
+    of the template's edges that it can stand for."""
 
     time: Array
     arrived: Array
@@ -154,7 +154,7 @@ class RereadingRecord(Record):
 
 
 class FollowerRecord(Record):
-    """A matcher, and how far it has read the archive."""
+    """The saved state of a rule's matcher, with how far it has read the event archive."""
 
     matcher: MatcherRecord
     front: float
@@ -206,8 +206,8 @@ class ToldRecord(Record):
 
 
 class SweepRecord(Record):
-    """A stored backfill that is under way: its matcher, and the spans of time that it reports
-    for."""
+    """The saved state of an unfinished second pass over archived events, which finds a rule's
+    matches among late events: its own matcher, and the time ranges that it reports on."""
 
     follower: FollowerRecord
     streaks: list[StreakRecord]
@@ -218,8 +218,8 @@ class SweepRecord(Record):
 
 
 class BackfillRecord(Record):
-    """A rule's stored backfills: the spans of time to be matched again, and what has already been
-    reported."""
+    """The saved state of a rule's handling of late events: the time ranges that must be matched
+    again, and the matches that have already been reported."""
 
     told: ToldRecord
     ahead: ToldRecord

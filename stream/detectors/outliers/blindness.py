@@ -32,5 +32,7 @@ class Blindness:
         return self._reason
 
     def record(self) -> BlindnessRecord:
-        """Return the state to store."""
+        """Return, for a checkpoint, the state of an outlier detector's `blind` health problem,
+        which says that no match can be an outlier: its reason, its latest time, and whether it
+        recurs."""
         return BlindnessRecord(self._reason, self._last, self._recurs)

@@ -147,7 +147,7 @@ class OutlierDetector(Detector[SubgraphSettings, SubgraphRecord]):
             self._narrowing.forgotten = before
 
     def close(self) -> None:
-        """Stop listening to the graph."""
+        """Unsubscribe the detector from the live graph's changes."""
         if self.watch:
             self.watch.query.close()
 

@@ -63,15 +63,15 @@ class CulpritFindings:
         self._blame.accused = nodes
 
     def admit(self, new: Array) -> None:
-        """Grow the per-match arrays for the new matches at the indices `new`, and forget which
-        nodes were blamed for the former matches at those indices."""
+        """Make room to record which nodes are to blame for the newly found matches at the indices
+        `new`. Indices are reused, so any blame left from their former matches is dropped."""
         room = len(self._scorer.scores)
         self._blamed, self._stale = extended(self._blamed, room), extended(self._stale, room)
         self._drop(new[self._blamed[new]])
 
     def rescored(self, slots: Slots) -> None:
-        """Note that the matches in these slots have new scores, so that their culprits are named
-        again."""
+        """Note that the matches at the indices `slots` have new scores, so that the nodes to blame
+        for the outliers among them are worked out again."""
         for slot in slots[self._blamed[slots]].tolist():
             self._stale[slot] = True
             self._blame.changed.update(self._blame.culprits[slot])
@@ -201,8 +201,9 @@ class CulpritFindings:
     def _describe(
         self, listing: Listing, slots: Slots, culprit: int, cause: Cause | None, _: float
     ) -> tuple[str, dict[str, Any]]:
-        """Return the summary and the evidence of an alert on a culprit. One without a `cause` is a
-        node that is linked to much of the graph."""
+        """Return the summary and the evidence of an alert on `culprit`, the node blamed for the
+        outlying matches at the indices `slots`. Without a `cause`, it is reported as a hub that is
+        linked to much of the graph."""
         count, scorer, graph = len(slots), listing.scorer, self._query.graph
         if not (exact := scorer.matches.status[slots] == SCORED).any():
             listing, slots = listing.solved(scorer.in_order(graph, slots)[:1]), np.arange(1)

@@ -40,8 +40,9 @@ class Listing:
         return replace(self, scorer=twin)
 
     def highest(self, top: int) -> tuple[list[dict[str, Any]], int]:
-        """Return the `top` highest matches, solving those whose bounds might put them there. Also
-        return how many such matches were left unsolved when time ran out."""
+        """Describe the `top` matches with the highest outlier scores, computing exact scores for
+        those whose upper bounds might put them there. Also return how many such matches were left
+        unsolved when time ran out."""
         matches, graph = self.scorer.matches, self.values.graph
         slots = matches.slots
         exact, bar = _nth_highest(self.scorer, slots, top)
@@ -75,8 +76,8 @@ class Listing:
         return sorted(self.live.ids[node] for node in nodes.tolist())
 
     def ranked(self, slots: Slots, top: int | None = None) -> list[int]:
-        """Sort the slots of matches by score, the highest first. Ties go by node ids, so that the
-        order of events does not show."""
+        """Sort the match indices `slots` by score, the highest first, and return the first `top`.
+        Ties go by node ids, so that the result does not depend on the order of events."""
         scores, nodes = self.scorer.scores, self.scorer.matches.nodes
         if top and top < len(slots):
             slots = slots[scores[slots] >= np.partition(scores[slots], -top)[-top]]
@@ -99,7 +100,8 @@ class Listing:
         }
 
     def describe(self, slot: int) -> dict[str, Any]:
-        """Return a match's node ids, score and attribute weights, as JSON lists them."""
+        """Return the node ids, score and attribute weights of the match at index `slot`, as a
+        JSON-ready dictionary."""
         match = self.scorer.scored(slot)
         weights = match.weights.round(9).tolist()
         return {
@@ -154,8 +156,8 @@ class Listing:
 
 
 def _nth_highest(scorer: Scorer, slots: Slots, top: int) -> tuple[Array, float]:
-    """Return a mask of the `slots` that have an exact score, and the `top`-th highest such score,
-    or -inf if there are fewer."""
+    """Among the matches at the indices `slots`, return a mask of those with an exact score and not
+    just a bound, and the `top`-th highest such score, or -inf if there are fewer."""
     exact = (scorer.matches.status[slots] == SCORED) & (scorer.known.cutoffs[slots] >= 0)
     scores = scorer.scores[slots[exact]]
     return exact, float(np.partition(scores, -top)[-top]) if len(scores) >= top else -np.inf

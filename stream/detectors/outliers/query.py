@@ -28,8 +28,8 @@ _NO_NODES = np.empty(0, np.int32)
 
 
 class PendingChanges(NamedTuple):
-    """The changes of the live graph that have yet to be applied to the copy, in the order of these
-    fields."""
+    """The changes of the live graph that have yet to be applied to an outlier detector's own copy
+    of it. They are applied in the order of these fields."""
 
     revalued: NodeNumbers = _NO_NODES
     """Nodes whose scaled values changed."""
@@ -82,7 +82,8 @@ class StandingQuery:
 
     @property
     def pending(self) -> bool:
-        """Whether the graph has changed since the last `take`."""
+        """Whether the live graph has changes that `take` has not yet collected for the outlier
+        detector's own copy of it."""
         narrowed = self._narrowing is not None and self._narrowing.pending
         return bool(self._flips) or self.values.pending or narrowed
 
@@ -109,9 +110,9 @@ class StandingQuery:
         return refresh.refitted
 
     def follow(self, work: float = np.inf, progress: Progress = quietly) -> Slots:
-        """Apply the gathered changes to the copy of the graph, with about that much `work` for each
-        kind of change. Return the slots of the new matches. After `TooManyMatches` the query is of
-        no more use."""
+        """Apply the live graph's pending changes to the outlier detector's own copy of it, and
+        update the matches, with about that much `work` for each kind of change. Return the indices
+        of the new matches. Once this has raised `TooManyMatches`, the object is of no more use."""
         scorer, graph, pause = self.scorer, self.graph, partial(progress, 0, 0)
         revalued, recast, roles, edges = self._backlog
         scorer.view(graph)
@@ -194,8 +195,8 @@ class StandingQuery:
         return slots
 
     def _sighted(self) -> bool:
-        """Return whether some match may score above 0. The last one found is tried first, since it
-        usually still does."""
+        """Return whether any current match has an outlier score, or an upper bound on it, above 0.
+        The match that had one last time is checked first, since it usually still does."""
         scores, status = self.scorer.scores, self.scorer.matches.status
         if not (scores[self._witness] and status[self._witness]):
             self._witness = int(np.argmax((scores != 0) & (status != 0)))

@@ -32,8 +32,8 @@ class FitRecord(Record):
 
 
 class ValuesRecord(Record):
-    """The stored scaled attributes of each node, and the nodes whose live values may have changed
-    since."""
+    """An outlier detector's saved copy of the node attributes, scaled to [0, 1], with the nodes
+    whose attributes may have changed in the live graph since they were copied."""
 
     values: Array
     complete: Mask
@@ -45,8 +45,8 @@ class ValuesRecord(Record):
 
 
 class QueryRecord(Record):
-    """The stored copy of the graph, the changes that have yet to be applied to it, and the matches
-    with their scores."""
+    """An outlier detector's saved copy of the graph, the changes that have yet to be applied to it,
+    and the template's matches with their scores."""
 
     values: ValuesRecord
     edges: Array
@@ -110,7 +110,8 @@ class RoundRecord(Record):
 
 
 class WatchRecord(Record):
-    """The stored matches, threshold and culprits of an outlier detector that is running."""
+    """The saved state of a running outlier detector: its matches and scores, its threshold, and the
+    nodes that it blames for outliers."""
 
     query: QueryRecord
     rule: ThresholdRecord

@@ -23,11 +23,12 @@ _PRECISION = 0.01
 
 
 class Sample:
-    """A weighted sample of matches. A match is in it if a hash of its ids, as a number from 0 to 1,
-    is below `rate` divided by the sum of its nodes' degrees.
+    """A weighted random sample of matches, whose exact scores estimate the mean and standard
+    deviation for the outlier threshold. A match is in it if a hash of its node ids, as a number
+    from 0 to 1, is below `rate` divided by the sum of its nodes' degrees.
 
-    Small neighbourhoods are thus drawn more often, and weigh less. They are cheap to solve, and
-    have the extreme scores that make up the deviation.
+    Matches with small neighbourhoods are thus drawn more often, and weigh less. They are cheap to
+    score, and have the extreme scores that dominate the standard deviation.
     """
 
     def __init__(self) -> None:
@@ -41,14 +42,17 @@ class Sample:
         `rate`."""
 
     def draw(self, graph: Graph, scorer: Scorer, slots: Slots) -> None:
-        """Compute the sizes and hashes that decide whether the matches in `slots` are sampled."""
+        """For the matches at the indices `slots`, compute what decides whether each is in the
+        random sample that sets the outlier threshold: the sum of its nodes' degrees, and a hash of
+        its nodes."""
         room = len(scorer.scores)
         self.sizes, self.draws = extended(self.sizes, room), extended(self.draws, room)
         nodes = graph.adjacency.rows, graph.ranks, scorer.shared
         _draw(*nodes, scorer.matches.table, scorer.max_neighbourhood, slots, self.sizes, self.draws)
 
     def among(self, slots: Slots) -> Mask:
-        """Return a mask of the `slots` whose matches are in the sample."""
+        """Return a mask of which matches, given by their indices `slots`, are in the random sample
+        whose exact scores set the outlier threshold."""
         return np.asarray(self.draws[slots] < self.rate)
 
     def weights(self, slots: Slots) -> Array:
@@ -56,7 +60,8 @@ class Sample:
         return np.asarray(np.maximum(1, self.sizes[slots].astype(float) / self.rate))
 
     def takes_all(self, count: int) -> bool:
-        """Return whether `count` matches are few enough for the sample to hold them all."""
+        """Return whether `count` matches are so few that all should be scored exactly to set the
+        outlier threshold, and not just a random sample."""
         return count <= max(FEW, self.target)
 
     def plan(self, slots: Slots) -> None:

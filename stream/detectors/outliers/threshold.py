@@ -26,21 +26,23 @@ LONGEST_WAIT = 50
 
 
 class Thresholding:
-    """The score above which a match is an outlier, and the matches that are.
+    """Sets the score above which a match is an outlier, and tracks which matches are outliers.
 
-    The threshold is fixed, or the mean μ plus δ deviations σ of the scores before the tick, without
-    those of outliers. While there are fewer than 10, all present scores are used.
+    The threshold is fixed, or the mean μ plus δ standard deviations σ of the scores before this
+    round of scoring, without those of outliers. While there are fewer than 10, all present scores
+    are used.
 
-    Were a wave of outliers let into μ and σ, it would raise the threshold and hide. That also
-    holds for a match that only the rising threshold has cleared, so it stays out until its own
-    score falls.
+    Were a wave of outliers let into μ and σ, it would raise the threshold and hide. That also holds
+    for a match that stopped being an outlier only because the threshold rose, so it stays out until
+    its own score falls.
 
-    Left at that, a graph that grows from nothing would keep the low threshold of its first
-    matches. So whenever the ordinary matches have grown by a tenth, all present scores set the
+    Left at that, a graph that grows from nothing would keep the low threshold of its first matches.
+    So whenever the number of ordinary matches has grown by a tenth, all present scores set the
     threshold anew. A wave of outliers adds no ordinary matches, and so cannot bring that about.
 
-    Only the sample and present or recent outliers need exact scores. For the others, a bound at
-    or under the threshold will do.
+    Exact scores are needed only for present or recent outliers, and for the random sample of
+    matches that estimates μ and σ. For the others, an upper bound at or under the threshold will
+    do.
     """
 
     def __init__(self, scorer: Scorer, deviations: float, fixed: float | None) -> None:
@@ -74,8 +76,9 @@ class Thresholding:
         )
 
     def restore(self, record: ThresholdRecord, slots: Slots) -> None:
-        """Load a saved outlier threshold and its sample of matches. `slots` has each saved match's
-        present index, for which `admit` must have been called, or -1 for a match that is gone."""
+        """Load from a checkpoint the outlier threshold, and the random sample of matches from which
+        it is estimated. `slots` has each saved match's present index, for which `admit` must have
+        been called, or -1 for a match that is gone."""
         sample, kept = self.sample, slots >= 0
         self.threshold, self._normal = record.threshold, record.normal
         self._set_from, self._planned_for = record.set_from, record.planned_for
@@ -126,9 +129,9 @@ class Thresholding:
             self.sampling = normal < _FEWEST or count > _GROWTH * self._set_from
 
     def open(self, graph: Graph) -> Slots:
-        """Return the slots of the matches that need a new bound or an exact score, the most urgent
-        first: the new, and then those that were near the threshold. Each tick that a match waits
-        through moves it up."""
+        """Return the indices of the matches that need an exact score or a new upper bound, the most
+        urgent first: new matches, and then those that were near the outlier threshold. A match
+        moves up with each round of scoring that it waits through."""
         scorer, sample = self._scorer, self.sample
         by_slot = scorer.matches.status, scorer.scores, sample.draws
         slots = _open(*by_slot, sample.rate, self.threshold, self.sampling).nonzero()[0]
@@ -140,8 +143,9 @@ class Thresholding:
         return scorer.in_order(graph, slots, urgency)
 
     def bars(self, slots: Slots) -> Array:
-        """Return, for each of these matches, the score up to which an upper bound will do in place
-        of the exact score."""
+        """Return, for each match at the indices `slots`, the score up to which an upper bound will
+        do in place of its exact outlier score. That is the threshold, unless the exact score is
+        always needed, as for the matches sampled to set the threshold."""
         self.waits[slots] = 0
         exact = self.sample.among(slots) | ~np.isnan(self._peaks[slots])
         return np.where(exact, EXACTLY, self._settling() if self._anew else self.threshold)
@@ -157,14 +161,15 @@ class Thresholding:
         return lowest
 
     def members(self) -> Slots:
-        """Return the slots of the sampled matches whose exact scores are known."""
+        """Return the indices of the matches that are in the random sample which sets the outlier
+        threshold, and whose exact scores are known."""
         drawn = (self.sample.draws < self.sample.rate).nonzero()[0]
         return np.asarray(drawn[self._scorer.matches.status[drawn] == SCORED])
 
     def conclude_sampling(self) -> None:
-        """Once the sampled matches are scored, enlarge the sample if it is too small for a precise
-        outlier threshold. Otherwise end `sampling`, and set the threshold from the sample if that
-        is due."""
+        """Decide what follows the scoring of a random sample of matches. If the sample is too small
+        to give a precise outlier threshold, enlarge it. Otherwise stop sampling, and set the
+        threshold from its scores if a new one is due."""
         sample, members, count = self.sample, self.members(), len(self._scorer.matches)
         scores, weights = self._scorer.scores[members], sample.weights(members)
         ordinary = count * weights[scores <= self.threshold].sum() / max(1, weights.sum())
@@ -181,15 +186,17 @@ class Thresholding:
         self.sampling = False
 
     def flag(self) -> Array:
-        """Compare the exact scores with the threshold, and return the slots of the outliers."""
+        """Compare the matches' exact outlier scores with the threshold, and return the indices of
+        the matches that are outliers."""
         scorer = self._scorer
         by_slot = scorer.scores, scorer.matches.status, scorer.known.cutoffs, self._peaks
         _judge(*by_slot, self.flagged, self.threshold, self._anew)
         return np.flatnonzero(self.flagged)
 
     def end(self) -> None:
-        """Finish a tick: note the sampled scores that are no outliers, from which the next
-        threshold is set."""
+        """Finish a round of outlier scoring: note the mean and deviation of the scores in the
+        random sample of matches, leaving out outliers. The next round's threshold is set from
+        them."""
         members, self._anew = self.members(), False
         self._note_normal(members[np.isnan(self._peaks[members])])
 
@@ -202,9 +209,9 @@ class Thresholding:
 def _open(
     status: Statuses, scores: Scores, draws: Array, rate: float, threshold: float, sampling: bool
 ) -> Mask:
-    """Return a mask of the matches that need work: those whose neighbourhood has changed, and those
-    with only a bound that are sampled or may pass the threshold. While `sampling`, only sampled
-    ones count."""
+    """Return a mask of the matches that need scoring: those whose neighbourhood has changed, and
+    those with only an upper bound that may pass `threshold` or are in the sample that sets it
+    (`draws` below `rate`). While `sampling`, only matches in that sample count."""
     found = np.empty(len(status), np.bool_)
     for slot in range(len(status)):
         sampled = draws[slot] < rate

@@ -82,12 +82,13 @@ class ScaledValues:
             self._adopt(Scaling(declared))
 
     def close(self) -> None:
-        """Stop listening to the graph."""
+        """Unsubscribe this copy of the nodes' attributes from the live graph's changes."""
         self._live.node_listeners.remove(self._touched.append)
 
     @property
     def pending(self) -> bool:
-        """Whether a node has been set since the last `refresh`."""
+        """Whether any node's attributes have been written since `refresh` last scaled them for
+        scoring."""
         return any(map(len, self._touched))
 
     def fit_record(self) -> FitRecord:
@@ -108,7 +109,8 @@ class ScaledValues:
         return ValuesRecord(*arrays, self._unchecked, self._blindness, self._overrun)
 
     def restore_fit(self, record: FitRecord) -> None:
-        """Take over stored scales for the attributes."""
+        """Load from a checkpoint's record the fitted scales that map each node attribute to [0,
+        1]."""
         attributes = [
             Number(a.name, a.knots, a.heights) if a.knots else Category(a.name, a.columns)
             for a in record.attributes
@@ -118,7 +120,8 @@ class ScaledValues:
         self._unfitted = record.unfitted
 
     def restore(self, record: ValuesRecord) -> None:
-        """Take over the nodes' stored values. Call `restore_fit` first."""
+        """Load the nodes' scaled attributes from a checkpoint's record. Call `restore_fit` first,
+        to load the scales."""
         graph = self.graph
         graph.values, graph.complete, graph.ranks = record.values, record.complete, record.ranks
         graph.adjacency.reserve(len(graph.ranks))
@@ -191,8 +194,9 @@ class ScaledValues:
         return columns, nodes[~self._ignore.covers(node_reader(self._live, nodes), len(nodes))]
 
     def _check(self) -> str | None:
-        """Check that the scales still suit the nodes, and fit them again if not. Return the reason
-        for a new fit."""
+        """Check that the scaling of node attributes to [0, 1] still suits the nodes' present
+        values, and fit it again if not. Return the reason for a new fit, or None. Scales that the
+        user declared are never fitted again."""
         self._unfitted = 0
         if self._declared:
             nodes, self._overrun = np.flatnonzero(self.graph.complete), None
@@ -218,8 +222,8 @@ class ScaledValues:
         graph.complete, graph.ranks = extended(graph.complete, nodes), extended(graph.ranks, nodes)
 
     def _rescale(self) -> tuple[Array, Array]:
-        """Scale the attributes of the nodes that have been set. Return the nodes whose values
-        changed, and by how much."""
+        """Recompute the scaled attribute values of the nodes that were updated since the last call.
+        Return the nodes whose values changed, and by how much."""
         live, graph, touched = self._live, self.graph, distinct(_NONE, *self._touched)
         self._touched.clear()
         step, changed, moves = _CELLS // max(1, len(self.scaling.attributes)), [], []

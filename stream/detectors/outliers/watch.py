@@ -1,5 +1,5 @@
-"""Works through an outlier detector's ticks in small jobs, between which its state can be
-stored."""
+"""Splits each of an outlier detector's periodic rounds of scoring (ticks) into small jobs, between
+which its state can be stored."""
 
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
@@ -128,7 +128,8 @@ class OutlierWatch:
         return OutlierJobResult(incidents, alerts, work, problems)
 
     def record(self) -> WatchRecord:
-        """Return the matches, the threshold and the culprits in their stored form."""
+        """Return an outlier detector's state for a checkpoint: its matches, its threshold, and the
+        nodes that it blames for outliers."""
         slots, ticks = self.query.scorer.matches.slots, self.round
         return WatchRecord(
             self.query.record(slots),
@@ -179,8 +180,8 @@ class OutlierWatch:
         self.findings.admit(new)
 
     def _settle(self, progress: Progress) -> tuple[Work, Array]:
-        """Bound or solve as many of the waiting matches as fit one job. Return the work done, and
-        the matches that still wait."""
+        """Compute outlier scores, or upper bounds where those suffice, for as many queued matches
+        as fit in one job. Return counters of the work done, and the matches still queued."""
         graph, scorer = self.query.graph, self.query.scorer
         thresholding, work = self.thresholding, Work()
         queue = thresholding.open(graph) if self._queue is None else self._queue

@@ -97,8 +97,9 @@ class Alerting:
         return alerts
 
     def _tell(self, incidents: Incidents, report: Report) -> list[Alert]:
-        """Open, update or resolve the incident of a report, for a rule with a window, whose matcher
-        has already decided what is worth an alert."""
+        """Open, update or resolve the incident for one `report` on a group of matches, and return
+        its alerts. This serves rules with a time window, whose matcher has already decided what is
+        worth an alert."""
         key, time = str(report.key), report.time
         if not (incident := self._owners.get(key)):
             if report.ended or report.quiet:

@@ -67,7 +67,8 @@ class _Cluster:
 
 
 class Clusters:
-    """The standing matches of a rule without a window, by group or joined by shared nodes.
+    """Groups the current matches of a rule that has no time window, by `group_by` or else by shared
+    nodes. Each group makes one incident.
 
     It keeps nothing that the matcher and the open incidents do not, so it is not stored.
     """
@@ -118,7 +119,8 @@ class Clusters:
         return reports
 
     def _with_nodes(self, matches: Array) -> Iterator[tuple[int, list[str], str | None]]:
-        """Each of some matches, with its nodes and the key of its group."""
+        """Yield each given match of a rule as its index, the ids of its nodes, and its `group_by`
+        key, which is None if the rule has no `group_by`."""
         matcher = self._follower.matcher
         rule, values = matcher.rule, matcher.facts(matches).values.tolist()
         for match, row, own in zip(

@@ -93,8 +93,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         self._shown = self.setup.archive.end
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Note how far the archive and the clock have come, and ask for a job if a round has
-        ended."""
+        """Note how many events the archive now has, and the time. Ask for a job of matching if one
+        of the rule's `every` intervals has ended with work to do, or if many events are unread."""
         self._shown, self._now = self.setup.archive.end, clock.now
         if self._began == -math.inf:
             placed = events["place"][events["place"] > -math.inf]
@@ -137,8 +137,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
             self.waiting_since, self._pending = min(self.waiting_since, clock.now), True
 
     def next_job(self) -> Job | None:
-        """Return a job that does one step of live matching and one of any backfill, if there is
-        work."""
+        """Return a job that matches the rule against the next new events, and advances any search
+        for the matches of late events. Return None if there is no work."""
         if not (self._pending or self._stock.sweeping) or self._began == -math.inf:
             self.waiting_since = math.inf
             return None
@@ -166,7 +166,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         self._unsettled = self._pending = True
 
     def forget_removals(self, before: float) -> None:
-        """Let the next job drop the removals that are dated up to some time."""
+        """Let the rule's next job forget the node and edge removals dated up to `before`, which
+        were kept to cancel older events that arrive late."""
         self._forgotten = before
 
     def record(self) -> RuleRecord:
@@ -174,7 +175,8 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         return self.begin_record()()
 
     def begin_record(self) -> Callable[[], RuleRecord]:
-        """Ask the working state for its part of the record."""
+        """Start taking the rule's state for a checkpoint, which may involve a remote worker. Return
+        a function that waits for it and gives the finished record."""
         parts = self._work.begin_asking(partial(RuleWork.record, forgotten=self._forgotten))
         pace = self._began, self._until, self._pending, tuple(self._flush), self._now
         return lambda: RuleRecord(*parts(), self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]

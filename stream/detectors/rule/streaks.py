@@ -1,5 +1,5 @@
-"""The streaks of a rule with a window: the runs of matches in a group, each of which is one
-incident."""
+"""Tracks the open incidents of a rule with a time window. Each is a *streak*: an unbroken run of
+matches in one group."""
 
 import math
 from collections.abc import Iterable
@@ -88,9 +88,9 @@ class Streaks:
         return self._whole(int(report.key or 0)).first
 
     def join(self, report: Report) -> list[Report]:
-        """Merge a run of matches found among late events, which lasts until the report's time, into
-        its group's ongoing run. Return a list with one report if the group's incident is new or has
-        grown, and otherwise an empty one."""
+        """Merge a `report` of matches found among late events into the ongoing incident of the same
+        `group_by` group. Those matches keep it open until the report's time. Return a list with one
+        report if the incident is new or has grown, and otherwise an empty one."""
         before = self._whole(key := int(report.key or 0))
         facts = set(report.nodes), report.matches, report.examples[::-1], report.aggregates
         found = _Streak(*facts, dict(report.totals), report.first, report.opened, report.time)
@@ -108,8 +108,9 @@ class Streaks:
         return [self._end_joined(key) for key in over]
 
     def read(self, notices: Notices) -> list[Report]:
-        """Update each group's ongoing run of matches from the matcher's `notices` of new members,
-        examples, counts and ends. Return reports of the changed runs, in order of time."""
+        """Update the open incident of each of a rule's `group_by` groups from `notices`, the
+        matcher's log of new matches, examples, counts and ends. Return a report of each change, in
+        order of time."""
         matcher, details, rows = self._follower.matcher, self._follower.details, notices.rows
         if not len(rows):
             return []

@@ -92,8 +92,9 @@ class RuleJobResult:
 
 
 class RuleWork:
-    """The parts of a rule that only its jobs change: the matcher with its position in the archive,
-    the open streaks or clusters, the backfills and the health problems."""
+    """A rule detector's working state, which only its jobs change: the matcher with its position in
+    the event archive, the groups of matches behind open incidents, the rematching of late events,
+    and the health problems."""
 
     def __init__(
         self,
@@ -143,8 +144,9 @@ class RuleWork:
     def record(
         self, forgotten: float
     ) -> tuple[FollowerRecord, list[StreakRecord], BackfillRecord, HealthRecord]:
-        """Return checkpoint records of the rule's matcher, ongoing runs of matches, backfills and
-        health. Removals dated up to `forgotten` are left out."""
+        """Return a rule's state for a checkpoint: its matcher, open incidents, rematching of late
+        events, and health problems. Node and edge removals dated up to the time `forgotten` are
+        left out."""
         self.follower.matcher.forgotten = forgotten
         return (
             self.follower.record(),
@@ -174,7 +176,8 @@ class RuleWork:
     def _step(
         self, archive: View, given: JobInput, target: Target, told: list[frozenset[str]] | None
     ) -> RuleJobResult:
-        """Run a step of live matching, and one of any backfill."""
+        """Do one bounded step of matching a rule against new events, and one of any second pass
+        over the archive for events that came out of order."""
         outcome, backfill = RuleJobResult(), self.backfill
         if told is not None:
             time = max(self.follower.matcher.now, given.began)
@@ -199,7 +202,8 @@ class RuleWork:
     def _match(
         self, archive: View, given: JobInput, target: Target, outcome: RuleJobResult
     ) -> None:
-        """Read on in the archive, do one step of the live matcher, and note the results in
+        """Feed a rule's main matcher its next archived events, let it do a bounded amount of
+        matching towards the time in `target`, and put the resulting reports and health changes in
         `outcome`."""
         follower, matcher, began = self.follower, self.follower.matcher, given.began
         since = matcher.since

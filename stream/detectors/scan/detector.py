@@ -191,14 +191,15 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         return job
 
     def forget(self, before: float) -> float:
-        """Drop the counts and edges dated before a time, and have the graph keep the nodes that the
-        rest refer to. Return the time from which the graph must keep the numbers of removed
-        nodes."""
+        """Drop the scan's counts and edges dated `before` a time, and have the graph keep the nodes
+        that the rest refer to. Return the time from which the graph must not reuse the integer ids
+        of removed nodes."""
         self.graph.keep(self._reader.held)
         return self._feed.forget(before, (self._withheld or self).incidents)
 
     def forget_removals(self, before: float) -> None:
-        """Forget old removals in the copy of the graph that a scan has while it is behind."""
+        """Drop the records of node and edge removals up to `before`, which are kept to cancel late
+        events, from the copy of the graph that a scan uses while it catches up on past events."""
         self._feed.forget_removals(before)
 
     def close(self) -> None:
@@ -306,7 +307,8 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         self._missing = MissingReports(self.settings.period)
 
     def _publish(self) -> None:
-        """Note what the API may show while the next job changes the scanner."""
+        """Take a snapshot of the scan's readiness, nodes and recent counts, for the HTTP API to
+        read while the next background job changes the originals."""
         scanner = self.scanner
         self.ready, self._learnt = scanner.ready, scanner.baseline.periods
         self._places = scanner.nodes.places

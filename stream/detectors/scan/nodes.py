@@ -37,7 +37,8 @@ def needed(counting: Mask, edges: Array) -> Mask:
 
 @dataclass
 class Span:
-    """Some periods in a row that have the same edges, each as u << 32 | v."""
+    """The edges of a scan's graph during the consecutive periods `first` to `last`, in which they
+    did not change. Each edge (u, v) is packed as u << 32 | v."""
 
     first: int
     last: int
@@ -71,8 +72,9 @@ class ScannedNodes:
     def admit(
         self, reading: Reading, pinned: Collection[str], window: int, memory: float, whole: bool
     ) -> tuple[Array, Array] | None:
-        """Add a period's nodes and edges to the scan, and drop nodes that are long gone. With
-        `whole`, every linked node of the graph is added. The `pinned` nodes always stay.
+        """Add the nodes and edges of one period's input, `reading`, to the scan's graph, and drop
+        nodes that are long gone. With `whole`, every node that has an edge is added, even far from
+        any counts. The `pinned` nodes always stay.
 
         A node that has left the graph stays for `window` periods, or for half as long as it had
         reported counts, up to `memory` periods. Return None if the nodes are unchanged, and
@@ -95,7 +97,8 @@ class ScannedNodes:
         return np.where(kept < before, kept, -1), targets[:before]
 
     def places_of(self, nodes: Iterable[str]) -> Array:
-        """Return the place of each node in the scan's arrays, or -1 if it has none."""
+        """Return each node id's index in the scan's arrays, or -1 if the scan does not hold that
+        node."""
         return np.fromiter(map(self.places.get, nodes, repeat(-1)), np.int64)
 
     def by_node(self, values: Mapping[str, float], absent: float) -> Array:
@@ -107,8 +110,9 @@ class ScannedNodes:
         return column[:-1]
 
     def within(self, last: int, length: int) -> list[Span]:
-        """Return the edge sets, each for a run of periods, that overlap the `length` periods up to
-        `last`. If those periods are too old, return the oldest set that is kept."""
+        """Return the stored versions of the scan's graph that applied during the `length` periods
+        ending with period `last`. Each is a set of edges with its first and last period. If those
+        periods are too old, return the oldest version that is kept."""
         met = [span for span in self.spans if span.first <= last and span.last > last - length]
         return met or self.spans[:1]
 

@@ -54,7 +54,7 @@ class Reading:
         return own if self.parts else self.amendments
 
     def blank(self) -> "Reading":
-        """Return the same period with nothing counted, and no graph."""
+        """Return an empty scan input for the same time period, with no counts and no edges."""
         return Reading(self.period, {}, {}, [], self.edges[:0])
 
 

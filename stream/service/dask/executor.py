@@ -38,11 +38,13 @@ class DaskExecutor(Cluster):
         return self._waiters.submit(self._run, partial(fn, *args, **kwargs))
 
     def resident(self, state: _T) -> Resident[_T]:
-        """Hand a detector's working state over to the cluster."""
+        """Keep a detector's working state on a Dask worker, and return a handle for running calls
+        on it there."""
         return RemoteResident(state, self._hosts)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Give up the tasks and the states, and leave the cluster."""
+        """Cancel the queued tasks, abandon the detectors' states held on Dask workers, and
+        disconnect from the cluster."""
         self._waiters.shutdown(False, cancel_futures=True)
         self._hosts.close()
         self._connection.close()

@@ -23,8 +23,8 @@ _UNANSWERED = 300.0
 
 @dataclass
 class Call:
-    """A function to call on a state, with all that it reads of the archive, so that it can be
-    repeated later."""
+    """A pickled function to run on a detector's state on a Dask worker. It keeps all the archived
+    events that it reads, so that it can be repeated if the worker is lost."""
 
     function: bytes
     excerpt: Excerpt | None
@@ -51,8 +51,8 @@ class Request(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The result of one call on a detector's state, and a new checkpoint of that state if one was
-    due."""
+    """The result of running one function on a detector's state on a Dask worker, and a new
+    checkpoint of that state if one was due."""
 
     result: Any
     checkpoint: bytes | None
@@ -68,8 +68,8 @@ class Asking(NamedTuple):
 
 @dataclass
 class _Held:
-    """A state, with the seconds that its last checkpoint took, and the seconds and the bytes of the
-    calls since."""
+    """A detector's working state on a Dask worker, with the figures that decide when to checkpoint
+    it: the seconds that the last checkpoint took, and the seconds and bytes of the calls since."""
 
     state: Any
     cost: float
@@ -138,14 +138,14 @@ class HostActor:
         self._messages = SimpleQueue[bytes | Exception]()
 
     def serve(self, request: bytes) -> bytes:
-        """Start running a pickled request's calls on a thread. Return the first pickled reply: a
-        request for archive data, or the results."""
+        """Start a thread on this Dask worker that runs the detectors' calls in a pickled `request`.
+        Return the first pickled reply: a request for archived events, or the results."""
         threading.Thread(target=self._serve, args=(request,), name="host", daemon=True).start()
         return self._next_message()
 
     def answer(self, data: bytes) -> bytes:
-        """Give the running call the archive data that it asked for. Return the next pickled reply:
-        another such request, or the results."""
+        """Pass archived events to the detector's job that has asked for them on this Dask worker.
+        Return the worker's next pickled reply: another such request, or the results."""
         self._answers.put(bytes(data))
         return self._next_message()
 

@@ -69,7 +69,9 @@ class RemoteResident(Resident[_State]):
         unread: range,
         publish: Callable[[_Result], list[Alert]],
     ) -> Job:
-        """Return a job that runs on the host, and that takes the `unread` events with it."""
+        """Return a job that runs `work` on the Dask worker that holds the detector's state. The
+        archived events at the positions `unread` are sent with it, and `publish` turns its result
+        into alerts."""
         job = RemoteJob(self._hosts.send)
 
         def done(result: _Result) -> None:
@@ -115,7 +117,8 @@ class RemoteResident(Resident[_State]):
 
 @dataclass(eq=False)
 class _Pending:
-    """A call that has yet to return. `done` takes its result, and `failed` its error."""
+    """An unfinished remote call on a detector's state, which a Dask worker holds. The callback
+    `done` takes its result, and `failed` its error."""
 
     resident: RemoteResident[Any]
     call: Call
@@ -144,12 +147,14 @@ class Hosts:
         """By worker, when it may be tried again."""
 
     def post(self, pending: _Pending) -> None:
-        """Queue a call on a detector's state, to go to its worker with the next `send`."""
+        """Queue a function call on a detector's state, which the next `send` takes to the Dask
+        worker that holds that state."""
         with self._lock:
             self._posted.append(pending)
 
     def send(self) -> None:
-        """Send the calls that have been posted, in one request for each host."""
+        """Send the queued calls on detectors' states to the Dask workers that hold those states, in
+        one request for each worker."""
         with self._lock:
             posted, self._posted = self._posted, []
             if not posted:
@@ -171,7 +176,9 @@ class Hosts:
             return [resident.number for resident in link.residents]
 
     def lost(self, link: "Link", calls: list[_Pending], error: Exception | None) -> None:
-        """Give up a host, and send its calls to others. With an `error`, its worker is at fault."""
+        """Stop using the connection `link` to a worker that held detectors' states, and send its
+        unfinished `calls` elsewhere. With an `error`, a worker that is still reachable is blamed,
+        and avoided for a while."""
         with self._lock:
             if self._links.get(link.worker) is link:
                 self._drop(link)
@@ -181,7 +188,8 @@ class Hosts:
         self.send()
 
     def close(self) -> None:
-        """Give up all hosts."""
+        """Drop the connections to all workers that hold detectors' states. Calls sent afterwards
+        are cancelled."""
         with self._lock:
             self._closed = True
             for link in list(self._links.values()):

@@ -116,8 +116,9 @@ class _MappingDecoder:
 def _with_their_suffixes(
     rules: Sequence[EventMapping],
 ) -> Iterator[tuple[EventMapping, dict[str, str]]]:
-    """Yield each mapping with the suffixes of its ids. One that removes an edge by its `key` comes
-    once more for each suffix of a key, so that it removes all the edges of a record."""
+    """Yield each record-to-event mapping with the suffixes to append to its `event_id` and `key`,
+    which keep the events of one record distinct. A mapping that removes an edge by its `key` comes
+    once more for each suffix of a key, so that it removes all the edges made from a record."""
     pairs = list(zip(rules, suffixes_of(rules), strict=True))
     of_edges = sorted({own["key"] for rule, own in pairs if rule.op == "edge" and "key" in own})
     for rule, own in pairs:
@@ -135,7 +136,8 @@ def items_of(record: object, path: str) -> list[bytes]:
 
 
 def _of_items(path: str, decoder: Decoder) -> Decoder:
-    """Build the decoder of records that each wrap a list of records. An item is refused alone."""
+    """Return a decoder for JSON records that each hold a list of inner records at `path`. It
+    decodes those with `decoder`, and a bad one is rejected without affecting the others."""
 
     def decoded(records: Records, now: float) -> Batch:
         batches = []

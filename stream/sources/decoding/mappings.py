@@ -81,10 +81,11 @@ def why_unmapped(paths: Sequence[str], record: Row) -> str:
 def drafts_of(
     rule: EventMapping, records: Sequence[Row], suffixes: dict[str, str], *, of_table: bool = False
 ) -> list[Outcome]:
-    """Return the event that a mapping makes of each record, with `suffixes` appended to its ids.
+    """Convert each input record to an event dictionary by the field mapping `rule`, or to the
+    reason why that fails. `suffixes` has text to append to id fields, by field name.
 
-    A number of days is a date, and so a local time. With `of_table`, so are microseconds, which is
-    how Debezium gives a TIMESTAMP.
+    A time given in days is a date, and so a local time. With `of_table`, so is one in microseconds,
+    which is how Debezium gives a TIMESTAMP.
     """
     fixed: Draft = {"op": rule.op, **rule.set}
     columns = {name: [value] * len(records) for name, value in fixed.items()}

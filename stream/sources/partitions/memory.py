@@ -1,7 +1,8 @@
-"""What decoders remember from one record to the next, and through a restart.
+"""A durable key-value store for what the decoders of input records must remember from one record to
+the next, and through a restart.
 
-Decoding runs ahead of applying. So what a record changes is a note, which later records see at
-once, but which is stored only in the commit that stores that record's position.
+Records are decoded before their events are applied. So a write (a *note*) is seen at once by later
+records, but is stored only in the commit that stores its own record's position.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -46,11 +47,12 @@ class MemoryRun(msgspec.Struct, eq=False):
 
 
 class Memory:
-    """The decoders' durable key-value store, by key and subkey (`part`). Reads also see writes that
-    are not yet committed.
+    """A durable key-value store in which the decoders of input records keep state from one record
+    to the next, by key and subkey (`part`). Reads also see writes that are not yet committed.
 
-    `stored` reads the committed key, part and value under some keys, and `stored_part` the key and
-    value under one part. Partitions are committed separately, so no two may write to the same part.
+    `stored` reads the committed key, subkey and value under some keys, and `stored_part` the key
+    and value under one subkey. Partitions are committed separately, so no two may write to the same
+    subkey.
     """
 
     def __init__(
@@ -66,8 +68,8 @@ class Memory:
 
     @contextmanager
     def loading(self, keys: Sequence[bytes]) -> Iterator[None]:
-        """Read some keys from the state in one query, and serve them from that within the context.
-        Nothing may be committed meanwhile."""
+        """Prefetch the committed values of `keys` in one database query, and answer reads of them
+        from that cache within the `with` block. Nothing may be committed meanwhile."""
         self._loaded = loaded = dict.fromkeys(keys)
         try:
             for key, part, data in self._stored(keys):
@@ -77,7 +79,8 @@ class Memory:
             self._loaded = {}
 
     def recall(self, key: bytes) -> dict[str, bytes]:
-        """Return the values under a key, by subkey, including writes that are not yet committed."""
+        """Look up a key in the decoders' persistent key-value store, and return its values by
+        subkey, including writes that are not yet committed."""
         if key in self._loaded:
             parts = self._loaded[key] or {}
         else:

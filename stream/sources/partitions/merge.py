@@ -39,7 +39,8 @@ class Release:
     """The event time that is reached once the batch is applied."""
 
     def report(self, count: int, now: float, result: Applied) -> None:
-        """Tell the partitions that the batch's first `count` events have been applied."""
+        """Tell the input partitions from which this merged batch came that its first `count` events
+        have been applied, and with what `result`."""
         origins = self.batch["partition"][:count]
         for number in np.flatnonzero(np.bincount(origins)).tolist():
             rows = np.flatnonzero(origins == number)
@@ -91,8 +92,9 @@ class Merger:
         return max(partition.front, self._shown[earlier - 1][1])
 
     def _thin_out(self, now: float) -> None:
-        """Keep the history of the highest watermark small, by dropping most of its old entries.
-        That only makes idle partitions hold the others back longer."""
+        """Drop most of the old entries in the log of how the highest partition watermark rose, once
+        it is long. That is safe: the log lets idle partitions advance, so at worst they delay the
+        merge a little longer."""
         if len(self._shown) > 10_000:
             old = bisect_right(self._shown, now - 2 * PATIENCE, key=_first)
             self._shown[1:old] = self._shown[1:old][::-100][::-1]

@@ -51,13 +51,14 @@ class Partition:
         self._usage = Usage()
 
     def add(self, batch: Batch, now: float, arrivals: Any = None, *, stamps: bool = True) -> Array:
-        """Queue a batch of events for merging, advance the watermark, and return the evidence of
-        time that each event gave it. The batch's `order` must be filled in.
+        """Queue a batch of events to be merged with other inputs, and advance the watermark. Return
+        what the watermark was fed for each event: its time, sender and kind of time. The batch's
+        `order` column must be filled in.
 
-        An event without a time gets its arrival time. An untimed node does not move the watermark:
-        a node table has no times, and sending one must not make the history that follows it late.
-        Without `stamps`, no untimed event does. A merge time (`place`) that the sender has filled
-        in is believed.
+        An event without a time gets its arrival time. An untimed node event does not move the
+        watermark: a node table has no times, and sending one must not make the history that follows
+        it late. Without `stamps`, no untimed event does. A merge time (`place`) that the sender has
+        filled in is believed.
         """
         times, ops, arrivals = batch["time"], batch["op"], now if arrivals is None else arrivals
         untimed = np.isnan(times)
@@ -85,8 +86,8 @@ class Partition:
             self.front = Place(self._watermark.present, self.front.order)
 
     def take(self, bound: Place) -> list[Batch]:
-        """Remove and return the queued events that come no later than `bound` in the merge
-        order."""
+        """Remove and return this partition's queued events up to and including `bound`, a position
+        in the order in which all partitions' events are merged by time."""
         taken = []
         while self.waiting:
             batch = self.waiting.popleft()
@@ -101,7 +102,9 @@ class Partition:
         return taken
 
     def applied(self, batch: Batch, rows: Indices, now: float, result: Applied) -> None:
-        """Note that some rows of a merged batch, which came from here, have been applied."""
+        """Update this partition's counts of pending and used events, after the engine has applied
+        its events at the indices `rows` of `batch`. Add any that were refused to `result` as
+        rejected records."""
         self.unapplied -= len(rows)
         before = len(result.rejected)
         self._set_aside(batch, rows, result)
@@ -158,8 +161,8 @@ class Records:
     """For each record, any data that the decoder wants stored with it if it is set aside."""
 
     def decoded(self, decoder: "Decoder", now: float) -> Batch:
-        """Decode the records into a batch, in which the events of an unreadable record are
-        refused."""
+        """Decode these raw input records into a batch of events. The events of a record that was
+        damaged when read are marked as rejected."""
         batch = decoder(self, now)
         if self.faults:
             indexes = batch["offset"]
@@ -179,8 +182,8 @@ class Records:
         return taken
 
     def memo(self, index: int) -> bytes | None:
-        """Return, as JSON, the data that the decoder needs to retry the record at an index if it is
-        rejected, or None."""
+        """Return the decoder's notes on the input record at `index`, as JSON, or None if it keeps
+        none. They are stored if the record is rejected, so that it can be retried later."""
         return msgspec.json.encode(self.memos[index]) if self.memos else None
 
 
@@ -218,7 +221,8 @@ class RecordPartition(Partition):
         position."""
 
     def resume(self, committed: Committed) -> None:
-        """Restore the partition's time from its last commit."""
+        """Restore the partition's watermark, and how far it had come in the merge of all inputs,
+        from its last commit."""
         self.front, self.resumed = committed.front, committed
         self._watermark = Watermark(*self._limits, committed.watermark)
         self._settled = Watermark(*self._limits, committed.watermark)
@@ -241,13 +245,14 @@ class RecordPartition(Partition):
         self._claims.append(self.add(batch, now, arrivals, stamps=stamps))
 
     def skip_to(self, position: Position, now: float) -> None:
-        """Queue a move to a position that no record has, so that the position is committed in its
-        turn."""
+        """Advance the partition's read position without a record, by queueing an empty placeholder.
+        So `position` is committed only after the records that came before it."""
         self.push(Records([b""], lambda _: position, 0.0), now, Batch.blank(1, SKIP))
 
     def applied(self, batch: Batch, rows: Indices, now: float, result: Applied) -> None:
-        """Record that some rows of a merged batch were applied: add the partition's new position,
-        its rejected records and its decoder's state writes to `result`, for the next commit."""
+        """Note that the engine has applied this partition's events at `rows` of a batch. Add what
+        the next commit must store to `result`: the new read position, the rejected records, and the
+        decoder's pending writes."""
         super().applied(batch, rows, now, result)
         left = len(rows)
         while left:
@@ -288,9 +293,9 @@ def place_of(batch: Batch, row: int) -> Place:
 
 @kernel
 def _run_forward(events: Array, time: float, order: int, now: float) -> None:
-    """Raise the events' merge keys (`place` and `order`) in place so that they never decrease,
-    starting from `time` and `order`. The events of one record get one key, and so are committed
-    together."""
+    """Make the sort keys by which one partition's events are merged with others non-decreasing, in
+    place, starting from `time` and `order`. A key is a time (`place`), capped at `now`, and a
+    tie-breaker (`order`). The events of one record get one key, and so are committed together."""
     for event in events:
         claim = min(event["place"], now)
         if claim > time or (claim == time and event["order"] > order):

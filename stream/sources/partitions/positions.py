@@ -72,8 +72,8 @@ class Rejected:
 
 @dataclass
 class Applied:
-    """The effects on the sources' stored state of applying some records, which the next commit
-    stores."""
+    """What the next commit must store once some input records have been applied: the partitions'
+    new offsets, the records that were rejected or retried, and the decoders' state changes."""
 
     positions: dict[str, Committed] = field(default_factory=dict)
     """The new progress of each partition that has moved, by the partition's key."""

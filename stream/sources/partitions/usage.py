@@ -39,17 +39,18 @@ class Reasons:
 
     @property
     def total(self) -> int:
-        """The number of records."""
+        """The number of input records that were not used, summed over all reasons."""
         return self.counts.total()
 
     @property
     def commonest(self) -> str:
-        """A full reason of the kind that was counted most often."""
+        """An example message for the most frequent reason why input records were not used."""
         return self.examples[self.counts.most_common(1)[0][0]]
 
     def add(self, reason: str, count: int = 1) -> None:
-        """Count records under a reason. Past a hundred kinds, a new kind takes over the rarest's
-        count."""
+        """Add `count` to the tally of input records that went unused for a `reason`. Reasons that
+        differ only in numbers or quoted values share a tally. Past a hundred tallies, a new reason
+        replaces the rarest and inherits its count."""
         kind = _VALUE.sub("#", reason)
         if kind not in self.counts and len(self.counts) >= _MOST_REASONS:
             rarest = min(self.counts, key=self.counts.__getitem__)
@@ -59,7 +60,8 @@ class Reasons:
         self.examples.setdefault(kind, reason)
 
     def update(self, other: "Reasons", but: Collection[str] = ()) -> None:
-        """Add the counts of another `Reasons`, leaving out the kinds in `but`."""
+        """Add in `other`'s counts of unused input records by reason, leaving out the kinds of
+        reason in `but`."""
         for kind, count in other.counts.items():
             if kind not in but:
                 self.add(other.examples[kind], count)
@@ -104,7 +106,8 @@ class Usage:
                     reasons.add(reason, size)
 
     def update(self, *later: "Usage") -> Self:
-        """Add the counts of later records."""
+        """Add in the counts of records read, used, rejected and unmapped from `later` tallies,
+        given in order, and return this one."""
         for other in later:
             if other.used:
                 self._follow_trailing()

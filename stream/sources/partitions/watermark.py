@@ -68,11 +68,12 @@ class WatermarkRecord(Record):
 
 
 def claims_of(batch: Batch, untimed: Mask, silent: Mask, now: float) -> Array:
-    """Return the evidence that each event gives the watermark: its time capped at `now`, its
-    sender, and whether that time is a date, a current date, an arrival or a heartbeat.
+    """Extract from each event what is needed to advance a partition's watermark: its time capped at
+    `now`, a hash of its sender (its node, or an edge's source), and the kind of time. The kinds are
+    a timestamp near `now`, any other timestamp, an arrival time, and a heartbeat.
 
-    Events marked `untimed` have their arrival for a time, and those marked `silent` give no
-    evidence. An event's sender is its node, or an edge's source.
+    Events in the mask `untimed` have their arrival for a time, and those in `silent` do not move
+    the watermark.
     """
     claims, times = np.zeros(len(batch), CLAIM), batch["time"]
     claims["time"] = np.where(silent, -math.inf, np.minimum(times, now))
@@ -87,8 +88,8 @@ def claims_of(batch: Batch, untimed: Mask, silent: Mask, now: float) -> Array:
 class Watermark:
     """The event time that one partition has reached, which a single wrong date cannot move.
 
-    A step of `grace` is always usual. A heartbeat is believed at once, but one that leaps more
-    than `horizon` needs the next event to be as late.
+    An advance of up to `grace` seconds is always accepted. A heartbeat is believed at once, but one
+    that leaps more than `horizon` seconds needs the next event to be as late.
     """
 
     def __init__(self, grace: float, horizon: float, record: WatermarkRecord | None = None) -> None:
@@ -161,7 +162,9 @@ def _advance(
 
 @kernel
 def _usual(steps: Array, pace: float, grace: float) -> float:
-    """Return the longest step by which a single event may move the watermark."""
+    """Return the most seconds by which a single event may move the watermark. It is a multiple of
+    the second longest of its recent advances, `steps`, or a capped multiple of the mean time
+    between events, `pace`, whichever is more, and at least `grace`."""
     longest = second = 0.0
     for step in steps:
         longest, second = max(longest, step), max(second, min(longest, step))
@@ -170,8 +173,9 @@ def _usual(steps: Array, pace: float, grace: float) -> float:
 
 @kernel
 def _pace_ahead(times: Times, events: int, time: float) -> float:
-    """The shorter gap between the last three events, if they lie in order beyond `time`: the
-    stream has then become sparser. Otherwise it is at most 0."""
+    """Estimate the new gap between events when a stream has become sparser: the shorter gap among
+    the last three, if they lie in order after the watermark `time`. Otherwise the result is at most
+    0. `times` is a ring buffer, into which so many `events` have gone."""
     first, second = times[(events - 3) % _EVENTS], times[(events - 2) % _EVENTS]
     gap = min(second - first, times[(events - 1) % _EVENTS] - second)
     return float(gap) if events >= 3 and first > time else 0.0

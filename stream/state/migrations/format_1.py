@@ -221,8 +221,9 @@ def _derived(old: Plain, numbers: dict[str, int]) -> Plain:
 
 
 def _steps(old: list[Plain], saved: Plain) -> list[Plain]:
-    """Convert one journal entry's operations from format 1 to format 2. Format 1 ran every detector
-    job as soon as it was due, so they get no limit on jobs."""
+    """Convert the engine operations in one entry of the recovery journal from storage format 1 to
+    format 2. Format 1 ran every detector job as soon as it was due, so the new operations set no
+    limit on the number of jobs."""
     names = [entry["name"] for entry in saved["settings"]["detectors"]]
     clock, steps = saved["memory"]["clock"], list[Plain]()
     for step in old:

@@ -1,9 +1,9 @@
-"""From format 1 to format 2: what a scan has learnt.
+"""Migrates a scan's saved baselines and alert calibration from state format 1 to format 2.
 
-Format 1 forecast the graph's total, and each node as a share of it. The total's long-run level
-becomes the unit of the common level. Every period had been learnt at once, so the guard band starts
-empty. Best scores were of one size of cluster, on another scale, so of the calibration only the
-count of alarms goes on.
+Format 1 forecast the graph's total count, and each node as a share of it. The total's long-run
+level becomes the unit of the factor that all nodes share. Every period had been learnt at once, so
+none starts out held back from the slow baseline. Past best scores were of one size of cluster, on
+another scale, so of the calibration only the count of alarms is kept.
 """
 
 from typing import Any

@@ -46,8 +46,8 @@ def scan_from(old: Plain, options: Plain, settings: Plain, numbers: dict[str, in
 
 
 def _ledger(book: Plain, scan: ScanSettings, numbers: dict[str, int]) -> Plain:
-    """Convert a scan's counts by period. Format 1 added a late count at once; now it is handed over
-    with the next period."""
+    """Migrate a scan's saved counts by period, `book`, from storage format 1 to format 2. Format 1
+    added a late count to its period at once; format 2 holds it until the next period closes."""
     periods, first, begun = scan.periods, book["open"], math.isfinite(book["due"])
     of_peers = scan.count in ("peers", "new-peers")
     facts = {p: list(_facts(tally, periods.start(p))) for p, tally in book["tallies"].items()}
@@ -108,8 +108,9 @@ def _facts_of_amount(
 
 
 def _packed(facts: Iterable[Fact], numbers: dict[str, int], of_peers: bool) -> Packed:
-    """Pack one period's counts. Those of nodes that the graph has forgotten are too old to be
-    amended."""
+    """Convert one period's count records from state format 1 to the compressed array of format 2.
+    Those of nodes that are no longer in the graph's `numbers` are dropped, as they are too old for
+    late events to correct."""
     rows = []
     for name, time, amount, field, replaces in facts:
         node, peer = _ends(name) if of_peers else (name, name)

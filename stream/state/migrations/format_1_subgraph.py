@@ -1,4 +1,4 @@
-"""From format 1 to format 2: a subgraph detector."""
+"""Migrates a subgraph detector's saved state from storage format 1 to format 2."""
 
 import math
 from typing import Any
@@ -9,8 +9,9 @@ Plain = dict[str, Any]
 
 
 def subgraph_from(old: Plain, options: Plain, saved: Plain) -> tuple[str, Plain]:
-    """Return the stored kind and the format 2 record of a subgraph detector. In format 1 all such
-    detectors shared one fit."""
+    """Convert a subgraph detector's saved state from storage format 1 to format 2, and return its
+    kind and its new record. In format 1 all such detectors shared one scaling of node attributes,
+    which is taken from `saved`."""
     if options.get("alert") == "any-match":
         return "rule", _rule(old, saved)
     stopped = old["matches"] is None

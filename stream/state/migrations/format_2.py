@@ -1,4 +1,5 @@
-"""From format 2 to format 3: the tables, the partitions' watermarks, and the detectors."""
+"""Migrates a service's saved state from format 2 to format 3: the database's tables, the
+partitions' watermarks, and the detectors."""
 
 import math
 import re

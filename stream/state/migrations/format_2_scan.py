@@ -11,9 +11,11 @@ Plain = dict[str, Any]
 
 
 def migrate_scan(scan: Plain, complete: float) -> None:
-    """Rewrite a scan's record, in an engine whose input was `complete` up to that time.
+    """Convert a scan detector's saved state from format 2 to format 3, in place. `complete` is the
+    event time up to which the engine had all its input.
 
-    The scan has counted every event, and has yet to learn who reports to it and how late.
+    The converted scan is up to date with the events, but has yet to learn which nodes report to it
+    and how late.
     """
     ledger = scan["ledger"]
     closed_from = min(ledger["closed"], default=ledger["open"] if ledger["counted"][0] else None)
@@ -56,9 +58,9 @@ def _migrate_model(model: Plain) -> None:
 
 
 def _migrate_courses(model: Plain, slow: list[str]) -> None:
-    """Convert a scan's open incidents from format 2 to format 3, in place. Each keeps its totals,
-    and adds to them by node from the period after the last in which any incident stood out. `slow`
-    names those found against the slowly adapting baseline."""
+    """Convert the running totals of a scan's open incidents from state format 2 to format 3, in
+    place. Each keeps its overall totals, and starts its totals by node after the last period that
+    any incident covered. `slow` names the incidents found against the slowly adapting baseline."""
     rows = model["baseline"]["rows"]
     claimed = [row for row in rows if row["reported"].any()] or rows[:1]
     for name, course in model["courses"].items():

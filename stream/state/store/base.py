@@ -15,7 +15,7 @@ LEASE = 5
 
 
 class StateError(InputError):
-    """The state cannot be read or written."""
+    """The database that holds the service's persistent state cannot be read or written."""
 
 
 class NoStateError(StateError):
@@ -70,7 +70,8 @@ class Transaction(ABC):
 
 
 class Store(ABC):
-    """The database of a state. Any thread may use it."""
+    """The interface to the database, SQLite or PostgreSQL, that holds the service's persistent
+    state. Any thread may use it."""
 
     name: str
     """Where the state is, for messages. It holds no secret."""
@@ -104,7 +105,8 @@ class Store(ABC):
 
     @abstractmethod
     def begin_migration(self, db: Transaction, to_format: int) -> None:
-        """Have a transaction, which may take long, leave the state in another format."""
+        """Prepare the open transaction `db` for a migration, which may take long: when it commits,
+        the database's format version becomes `to_format`."""
 
     @abstractmethod
     def close(self) -> None:

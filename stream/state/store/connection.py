@@ -79,7 +79,7 @@ class Connection(Transaction):
                 self._db.rollback()
 
     def close(self) -> None:
-        """Close it for good."""
+        """Close the connection to PostgreSQL for good, so that it does not reconnect."""
         with self.lock:
             self._closed = True
             self._disconnect()

@@ -156,7 +156,8 @@ class PostgresStore(Store):
         return bool(expired)
 
     def _begin(self) -> int:
-        """Begin a transaction with the lease's row locked, and return the epoch."""
+        """Begin a write transaction by locking the row that holds the leader's lease, and return
+        the lease's epoch, a number that rises with each new leader."""
         writer, deadline = self._writer, time.monotonic() + _LONGEST_WAIT
         while time.monotonic() < deadline:
             try:

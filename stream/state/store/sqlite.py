@@ -99,7 +99,8 @@ class SqliteStore(Store):
         return int(self.rows("SELECT * FROM pragma_user_version")[0][0])
 
     def begin_migration(self, db: Transaction, to_format: int) -> None:
-        """Have a transaction leave the state in another format."""
+        """Set the database's format version to `to_format` within `db`, the transaction that
+        migrates it."""
         db.execute(f"PRAGMA user_version = {to_format}")
 
     def copy_file(self, target: Path) -> None:

@@ -39,7 +39,8 @@ _NODES_LISTED = 20
 
 
 class _Part(NamedTuple):
-    """The sums over an episode's incidents of one detector, kind and severity."""
+    """One row of an episode's summary: counts and times for those of its incidents that share a
+    detector, kind and severity. An episode is a group of related incidents."""
 
     detector: str
     kind: str
@@ -135,7 +136,9 @@ def _where(wanted: Mapping[str, Any]) -> tuple[str, list[object]]:
 def _summed(
     episode: str, parts: list[_Part], firsts: Mapping[int, tuple[str, str]]
 ) -> tuple[Any, ...]:
-    """Return an episode's row. Its lead incident is the first of its most severe ones."""
+    """Build the database row that sums up an episode, a group of related incidents, from the
+    subtotals of its incidents in `parts`. Its lead incident is the first of its most severe
+    ones."""
     parts.sort(key=lambda part: part.first)
     lead = max(parts, key=lambda part: part.severity)
     seen = all(part.acknowledged == part.incidents for part in parts)

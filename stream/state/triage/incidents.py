@@ -63,7 +63,7 @@ _NOTE = f"""INSERT INTO register (number, alert, at, incident, detector, kind, o
 
 
 class NumberedAlert(NamedTuple):
-    """An alert with its number in the outbox, and all nodes of its incident."""
+    """A stored alert with its sequence number among all alerts, and all nodes of its incident."""
 
     number: int
     alert: Alert

@@ -22,8 +22,8 @@ def unpacked(text: str) -> list[str]:
 
 
 def has(column: str) -> str:
-    """Return the condition that a column of packed lists has an item. Its value is that item,
-    `packed` alone."""
+    """Return an SQL condition that is true if the list stored as text in `column` includes an item.
+    Bind `packed([item])` to its one parameter."""
     return f"replace({column}, ?, '') != {column}"
 
 

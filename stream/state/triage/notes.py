@@ -52,7 +52,8 @@ def acknowledge(store: Store, incident: str, remark: Remark) -> None:
 
 
 def unacknowledge(store: Store, incident: str, remark: Remark) -> None:
-    """Take an acknowledgement back. Its note stays among the entries."""
+    """Mark an acknowledged incident as unacknowledged again, and log that. The earlier
+    acknowledgement's note stays in the incident's history."""
     with _changing(store, incident) as (db, was):
         if was.acknowledged:
             query = "UPDATE register SET acknowledged = NULL, note = NULL WHERE incident = ?"

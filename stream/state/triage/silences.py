@@ -28,8 +28,9 @@ class Silence(NamedTuple):
         return "ended" if self.ends <= now else "pending" if now < self.starts else "active"
 
     def covers(self, detector: str, tags: Collection[str], nodes: Collection[str]) -> bool:
-        """Return whether an incident fits all that the silence names. The service's own incidents
-        have the tags of several detectors, so no one tag silences them."""
+        """Return whether this silence, which mutes alerts, applies to an incident: its detector,
+        tag and node must each match, where given. A silence by tag never mutes the service's own
+        health incidents, since they carry the tags of several detectors."""
         return (
             self.detector in (None, detector)
             and (self.tag is None or (self.tag in tags and detector != SERVICE))

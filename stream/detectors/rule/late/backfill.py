@@ -35,7 +35,8 @@ _LOADING = 3600.0
 
 
 class Backfilled(NamedTuple):
-    """The matches that one step of a backfill has found, and that the rule had not yet reported."""
+    """The result of one step of matching a rule again over archived events, to cover those that
+    came out of order: the matches found that the rule had not yet reported."""
 
     past: list[Report]
     """The whole courses of incidents that are over."""
@@ -103,7 +104,8 @@ class Backfill:
 
     @property
     def _foresight(self) -> float:
-        """How long after an event a rule that waits may still alert because of it."""
+        """The longest time after an event at which a rule with `not_followed_by` may still alert
+        because of that event."""
         return self._matcher.rule.wait + 3 * (self._matcher.rule.within or 0)
 
     def note_events(self, intake: IndexedBatch, now: float, since: float) -> None:
@@ -140,8 +142,9 @@ class Backfill:
             self._add(spans, self._live.position - len(intake.batch))
 
     def note_step(self, step: Step, reports: list[Report]) -> None:
-        """Remember what a step of the live matcher has reported, and the times of the events that
-        it was too late for."""
+        """Take note of one `step` of a rule's live matching: remember the matches that it reported,
+        so that they are not reported twice, and the times of the events that came too late for it,
+        so that those are matched again from the archive."""
         if self._passing:
             return
         if len(late := step.late):
@@ -232,8 +235,9 @@ class Backfill:
 
     @property
     def _passing(self) -> bool:
-        """Whether a changed rule is catching up on the archive while late events still wait to be
-        matched. The matches that it finds on the way must then not count as reported."""
+        """Whether a rule whose settings have changed is replaying the event archive to rebuild its
+        state, while late events still wait to be matched. The matches that the replay finds must
+        then not count as already reported."""
         return bool(self._live.rereading and len(self._pending))
 
     def _add(self, spans: Array, position: int) -> None:

@@ -1,4 +1,5 @@
-"""One backfill: a second matcher goes through some stretches of the archive, in order of time."""
+"""Finds the matches that a rule missed because events came late, by replaying some time ranges of
+the event archive, in order of time, through a second matcher."""
 
 import math
 from collections.abc import Sequence
@@ -24,9 +25,9 @@ _MARGIN = 1.0
 
 
 class Sweep:
-    """One pass over time ranges of the archive by a second matcher, to find the matches of late
-    events. It reports those that began between its `lows` and `highs`, and reads earlier events
-    only as context."""
+    """Finds the matches that late events have made, by running a second matcher over some time
+    ranges of the event archive. `lows` and `highs` are the ranges' starts and ends. It reports only
+    matches that began within them, and reads earlier events as context."""
 
     def __init__(
         self, follower: Follower, lows: Sequence[float], highs: Sequence[float], first: int
@@ -88,8 +89,9 @@ class Sweep:
         )
 
     def streaks(self, step: Step) -> list[Report]:
-        """For a rule with a time window, return one report for each run of a group's matches that
-        ended in this step of matching, and opened within the time ranges being matched again."""
+        """For a rule with a time window that is being matched again for late events, return a
+        report of each incident (an unbroken run of one group's matches) that ended in this `step`
+        and began within the time ranges being matched again."""
         ended = [report for report in self._streaks.read(step.notices) if report.ended]
         wanted = self.wants(np.array([report.opened for report in ended]))
         return [report for report, chosen in zip(ended, wanted, strict=True) if chosen]

@@ -16,9 +16,9 @@ MOST = 1_000_000
 
 
 class Told:
-    """The matches and groups that a rule has reported. Each row has a `key`, the span of time from
-    `first` to `last` that it was reported for, and the archive `position` that the rule had then
-    reached."""
+    """Remembers which matches and groups of matches a rule has reported, so that none is reported
+    twice. For each it keeps an integer `key`, its time span from `first` to `last`, and the rule's
+    `position` in the event archive when it was reported."""
 
     _rows: Array
     _count: int
@@ -41,7 +41,8 @@ class Told:
         self._count += len(keys)
 
     def covers(self, keys: Array, firsts: Any, lasts: Any) -> Array:
-        """Say for each key whether it has been reported for any part of a span of time."""
+        """Return whether each match or group, identified by its hash in `keys`, has already been
+        reported for any time from its entry in `firsts` to that in `lasts`."""
         if self._count > self._indexed * 9 // 8:
             self._index, self._indexed = _indexed(self._rows[: self._count]), self._count
         covered, wanted = np.zeros(len(keys), bool), keyed_times(keys, lasts)
@@ -51,9 +52,9 @@ class Told:
         return covered
 
     def forget(self, position: int = 0, time: float = -math.inf) -> int:
-        """Forget the reports that were made up to an archive `position`, or whose time span ends
-        before `time`. If over `MOST` are held, also forget the older half, and return the position
-        up to which that went; otherwise return 0."""
+        """Forget that matches were reported, for those reported up to the event archive's
+        `position` and those whose time span ends before `time`. If over `MOST` are remembered, also
+        forget the older half, and return the position up to which that went; otherwise return 0."""
         rows, floor = self._rows[: self._count], 0
         if len(rows) > MOST:
             floor = int(rows["position"][len(rows) // 2])
@@ -63,7 +64,8 @@ class Told:
         return floor
 
     def record(self) -> ToldRecord:
-        """Return the reports, as they are stored."""
+        """Return, for a checkpoint, the table of the matches and groups of matches that a rule has
+        already reported."""
         return records.columns_of(self._rows[: self._count], ToldRecord)
 
     def _hold(self, rows: Array) -> None:
@@ -72,8 +74,9 @@ class Told:
 
 
 def _indexed(rows: Array) -> tuple[Array, Array]:
-    """Sort some rows for binary search. Returns their keys and first times, and for each the latest
-    end of its key's rows so far. A row that matches no key comes first."""
+    """Index the records of already reported matches, each a key and a time span, for binary search.
+    Returns their (key, first time) pairs in order, and for each the latest end among its key's
+    records so far. A sentinel that matches no key comes first."""
     rows = joined([np.array([(np.iinfo(np.int64).min, -math.inf, -math.inf, 0)], _ROW), rows])
     order = np.argsort(pairs := keyed_times(rows["key"], rows["first"]))
     return pairs[order], np.maximum.accumulate(keyed_times(rows["key"], rows["last"])[order]).imag

@@ -30,11 +30,12 @@ _FLOOR = 3.0
 
 @dataclass(frozen=True)
 class PlantedOutbreak:
-    """The outbreaks to plant.
+    """The artificial outbreaks that a backtest adds to real counts, to measure how well a scan
+    detects them.
 
-    Each of `nodes` adjacent nodes gets Poisson(size × (its recent mean + 3)) more a period.
-
-    A step does so in each period. A ramp doubles each period, and reaches that in its last.
+    Each of `nodes` adjacent nodes gets Poisson(size × (its recent mean + 3)) more a period. A
+    `step` outbreak adds that in each period. A `ramp` doubles each period, and reaches that in its
+    last.
     """
 
     sizes: Sequence[float] = (1, 2, 5)

@@ -87,7 +87,8 @@ class Review:
         return [self._listed(windows, cluster) for cluster in found]
 
     def _obstacle(self) -> str | None:
-        """Return the reason why the period cannot be looked at, if there is one."""
+        """Return a sentence on why the requested period cannot be scanned again to explain its
+        result, such as that it is no longer kept, or None if it can."""
         kept, rows, settings = self._scanner.baseline.rows, self._rows[None], self._settings
         if not kept:
             return "No period had closed by then, so none had been scanned."
@@ -115,8 +116,8 @@ class Review:
 
     def _tested(self, windows: Windows, judge: Judge, place: int, length: int) -> dict[str, Any]:
         """Return the observed and expected counts, score and threshold of the single node at index
-        `place` over the last `length` periods. They are for the baseline, fast or slow, against
-        which it scores highest."""
+        `place` over the last `length` periods. Of the scan's two baselines, a fast forecast and a
+        slow long-run level, they are for the one against which the node scores higher."""
         node, at = np.array([place]), windows.lengths.index(length)
         scores = [windows.strength(r, length, node) for r in range(windows.references)]
         reference = int(np.argmax(scores))

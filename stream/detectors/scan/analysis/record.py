@@ -1,4 +1,5 @@
-"""The stored form of what a scan has learnt. The working classes say what each field means."""
+"""The records in which a checkpoint stores a scan detector's learnt model. Their fields are
+documented in the classes that they are saved from."""
 
 import dataclasses
 from typing import Any
@@ -29,7 +30,8 @@ class ScannedNodesRecord(Record):
 
 
 class LevelsRecord(Record):
-    """Moving averages of counts at several speeds."""
+    """The saved moving averages of counts, with short and long memories, from which a scan
+    forecasts its expected counts."""
 
     rates: Array
     sums: Array
@@ -71,7 +73,8 @@ class DispersionRecord(Record):
 
 
 class PrecedentsRecord(Record):
-    """Recent counts that were far above, or far below, their forecasts."""
+    """A scan's saved memory of recent counts that were far above or below their forecasts, by which
+    it recognises recurring ones, such as a nightly job's."""
 
     cells: dict[int, tuple[Array, Array]]
     since: Array
@@ -94,7 +97,8 @@ class SilenceRecord(Record):
 
 
 class RowRecord(Record):
-    """One recent period's counts, with what was expected of them."""
+    """The saved form of one recent period in a scan's baseline model: each node's observed count,
+    and the factors of its expected count."""
 
     calendar: tuple[int, list[float], float]
     """Its number, its phases and its length."""

@@ -288,9 +288,10 @@ class Scanner:
     def _amended(
         self, settings: ScanSettings, readings: Mapping[str | None, Reading]
     ) -> Iterator[dict[str | None, Row]]:
-        """Add late counts to their past periods, oldest first. For each period that gained any,
-        yield its updated counts by stream or stratum, with the total under None. The model learns
-        them only when the caller resumes, so that they can be scanned first."""
+        """Add late counts to the past periods that they belong to, oldest first, and yield each
+        changed period's counts as a mapping by stream or stratum, with the total under the key
+        None. The baseline learns them only when the generator resumes, so the caller can scan them
+        first."""
         late = {name: self._late(settings, reading) for name, reading in readings.items()}
         for period in sorted({period for own in late.values() for period in own}):
             total = next((row for row in self.baseline.rows if row.period == period), None)
@@ -360,7 +361,8 @@ class Scanner:
 
 
 def testing_of(settings: ScanSettings, progress: Progress, pool: Executor | None) -> Testing:
-    """Return the test of significance that a scan's settings ask for."""
+    """Build a live scan's settings for testing significance: its chance of a false alarm in a
+    period, and a number of replicates if it asks for a plain Monte Carlo test."""
     textbook = settings.replicates if settings.calibration == "monte-carlo" else None
     return Testing(settings.alpha, textbook, progress, pool)
 

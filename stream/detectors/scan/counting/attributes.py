@@ -46,6 +46,7 @@ class ColumnHistory:
         return columns
 
     def forget(self, before: float) -> None:
-        """Drop the copies that only periods ending before a time could need."""
+        """Drop the old snapshots of node attributes that only scan periods ending before the time
+        `before` could need."""
         while len(self.snapshots) > 1 and self.snapshots[1][0] <= before:
             del self.snapshots[0]

@@ -54,7 +54,8 @@ class Backlog:
 
     @property
     def since(self) -> float:
-        """The wall clock's time at about which the first unread event began to wait."""
+        """Roughly the wall-clock time since which the oldest archived event that this scan has not
+        counted has been waiting."""
         read = (s.arrived for s in self._archive.view.segments[::-1] if s.stop <= self.position)
         return max(self._began, next(read, -math.inf))
 
@@ -90,8 +91,9 @@ class Backlog:
         return events
 
     def _advance(self, intake: Intake, events: Batch, grace: float) -> None:
-        """Apply and count archived events up to the one at which a period may close, or just past a
-        heartbeat."""
+        """Replay archived `events` for a scan that is catching up: apply them to its copy of the
+        graph and count them in `intake`. Stop at the event at which a period may close, or just
+        past a heartbeat."""
         places = np.maximum.accumulate(events["place"])
         cut = int(places.searchsorted(max(intake.due, -sys.float_info.max)))
         cause = float(places[min(cut, len(events) - 1)])

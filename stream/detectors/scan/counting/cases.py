@@ -65,9 +65,10 @@ class Cases:
     def add(
         self, events: Batch, entries: Array, rows: Indices, complete: float
     ) -> tuple[Array, Array]:
-        """Add counts to their periods, where one with a key replaces the last with that key. `rows`
-        has the row in `events` of each count in `entries`. Return the rows that came late, and for
-        each event the time up to which periods could close."""
+        """Add the counts in `entries` to a scan's periods. A count with a key, such as a case id,
+        replaces the previous one with that key. `rows` has each count's index in `events`. Return
+        the indices of the events that came late, and for each event the time up to which periods
+        could then close."""
         if any_keyed := (events["key"][rows] != ABSENT).any():
             entries, rows = self._revised(events, entries, rows)
         own, seen, closable = self._counts.add(entries, rows, events["place"].copy(), complete)
@@ -102,9 +103,10 @@ class Cases:
                 self._told.setdefault(heir, set()).update(told)
 
     def forget(self, before: float, incidents: Incidents, window: int) -> None:
-        """Forget the keyed cases that are too old to be revised, now that the horizon has reached
-        `before`, and keep only hashes to detect repeats. Cases stay listable for the open
-        `incidents`, and for `window` periods before any period whose counts are kept."""
+        """Forget the cases (count events with a key) that are too old to be revised, now that the
+        limit for late events has reached the time `before`, and keep only their hashes to detect
+        repeats. Alerts can still list the cases of the open `incidents`, and those of `window`
+        periods before any period whose counts are kept."""
         before -= self._span - self._horizon
         if (old := self._latest.column(_TIME) < before).any():
             gone = _fingerprints(self._latest[np.flatnonzero(old)])
@@ -122,7 +124,8 @@ class Cases:
         return CasesRecord(self._latest.copy(), mentions, told, self._retired)
 
     def restore(self, record: CasesRecord) -> None:
-        """Take over stored cases."""
+        """Load from a checkpoint the scan's counts that have a key, such as a case's id, and which
+        keys each incident's alerts have listed."""
         self._hold(record.latest)
         self._retired = frozen(record.retired)
         self._mentions |= record.mentions
@@ -176,7 +179,8 @@ class Cases:
         return again, former
 
     def _are_retired(self, cases: CaseTable, places: Times) -> Mask:
-        """Mark the cases that repeat, unchanged, one that is too old to be revised."""
+        """Return, for each case (a count event with a key), whether it is an exact repeat of one
+        that is too old to be revised. `places` has the stream's time at each one's arrival."""
         old = np.flatnonzero(cases.column(_TIME) < places - self._horizon)
         known = np.zeros(len(cases), bool)
         if len(old) and len(self._retired):

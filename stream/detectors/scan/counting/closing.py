@@ -68,7 +68,7 @@ class StreamProgress:
 
     @property
     def front(self) -> float:
-        """The latest time of a count."""
+        """The latest event time among the count events that this stream has sent."""
         return float(self._state[_FRONT])
 
     @property

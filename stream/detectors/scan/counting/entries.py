@@ -36,7 +36,8 @@ class Packed(Record):
 
 
 def joined(pieces: list[Array]) -> Array:
-    """Concatenate several arrays of count entries, in order."""
+    """Concatenate structured arrays of `ENTRY` rows, in order. Each row adds to a node's count, or
+    replaces it."""
     return np.concatenate([piece.view(_BYTES) for piece in (NO_ENTRIES, *pieces)]).view(ENTRY)
 
 
@@ -56,7 +57,8 @@ def packed(entries: Array) -> Packed:
 
 
 def unpacked(record: Packed) -> Array:
-    """Decompress a period's log of counts into an array of `ENTRY` rows."""
+    """Decompress one period's stored counts into a structured array of type `ENTRY`, in which each
+    row adds to a node's count or sets its total."""
     entries, at = np.empty(record.size, ENTRY), 0
     data = np.frombuffer(zlib.decompress(record.data.data), np.uint8)
     for name in _STORED:

@@ -18,10 +18,12 @@ from graphvigil.stream.events.checks import MAX_AMOUNT
 
 
 def counts_in(events: Batch, settings: ScanSettings, parts: dict[str, int]) -> tuple[Array, Array]:
-    """Extract a scan's count events from a batch as `ENTRY` rows, and return them with the batch
-    row of each. `parts` numbers the streams and strata by name, and gains any new ones.
+    """Pick out of a batch the count events of a scan's streams. Return them as a structured array
+    of `ENTRY`, with each one's index in the batch. `parts` numbers the streams and strata by name,
+    and gains any new ones.
 
-    A count names no stream if it came before any stream was scanned, and is then of the first.
+    A count that came before any stream was scanned names no stream, and belongs to the scan's
+    first.
     """
     rows, streams = np.flatnonzero(events["op"] == COUNT), settings.counted_streams
     rows = rows[events.mapped(events["stream"][rows], streams.__contains__, True)]
@@ -48,9 +50,9 @@ def counts_in(events: Batch, settings: ScanSettings, parts: dict[str, int]) -> t
 
 
 def edges_in(events: Batch, settings: ScanSettings) -> tuple[Array, Array]:
-    """Turn a batch's edge events into counts at their ends, as `ENTRY` rows, and return them with
-    the batch row of each. When distinct peers are counted, the `part` column holds the other
-    end."""
+    """Turn a batch's edge events into counts at their end nodes, for a scan of edges. Return the
+    count records (`ENTRY`) and the batch row that each came from. When distinct neighbours are
+    counted, a record's `part` holds the edge's other end."""
     edges = (events["op"] == EDGE) & (events["node_number"] != events["target_number"])
     rows = np.flatnonzero(edges & ~unfit(events, settings.field) if settings.field else edges)
     amounts = np.nan_to_num(_field_of(events, settings.field)[rows]) if settings.field else 1.0
@@ -71,8 +73,8 @@ def unfit(events: Batch, field: str) -> Array:
 
 
 def _field_of(events: Batch, name: str) -> Array:
-    """Return one attribute of each event as a float. Text that is no number becomes a very large
-    one."""
+    """Return the attribute `name` of each event as a float, or NaN if it is absent. Text that
+    spells no number becomes a code too large to be a real value."""
     numbers, texts = events.attribute(name)
     return np.where(texts == ABSENT, numbers, events.mapped(texts, raw_value, np.nan))
 

@@ -49,8 +49,8 @@ class Feed:
 
     @property
     def due(self) -> float:
-        """The event time at which the engine should next show the scan its events and clock, or
-        infinity while the scan is catching up from the archive."""
+        """The event time at which the engine should next pass the scan the newly applied events and
+        the time, or infinity while the scan is catching up on archived events instead."""
         return math.inf if self._backlog else self.intake.due
 
     @property
@@ -61,8 +61,8 @@ class Feed:
         return min(closing, self._backlog.since if self._backlog else math.inf)
 
     def observe(self, events: Batch, clock: Clock) -> None:
-        """Count the engine's latest events, unless the scan is behind and will read them from the
-        archive."""
+        """Add newly applied events to a scan's counts by period, unless the scan has fallen behind
+        and will read them from the event archive later."""
         archive, graph, intake = self._archive, self._graph, self.intake
         if not self.started:
             replica = Replica.before_archive(graph, archive.view.lost_until)
@@ -95,9 +95,10 @@ class Feed:
             self.intake.keep_past(events)
 
     def read(self, stop: int | None) -> bool:
-        """If the scan is behind, count some more archived events, up to position `stop` if given,
-        unless a period is ready to be scanned. Without `stop`, rejoin the live graph at the
-        archive's end. Return whether the scan was behind."""
+        """Help a scan that is behind to catch up, by counting some more events from the archive, up
+        to position `stop` if given. It counts none while a period is ready to be scanned. Without
+        `stop`, the scan goes back to live events at the archive's end. Return whether it was
+        behind."""
         if not (backlog := self._backlog):
             return False
         backlog.read(self.intake, self._archive.end if stop is None else stop, self._setup.grace)
@@ -111,9 +112,9 @@ class Feed:
         return True
 
     def forget(self, before: float, incidents: Incidents) -> float:
-        """Drop the counts and edges dated before a time, and return the time from which the graph
-        must keep removed nodes' numbers. Archived events name their nodes by id, and so need no
-        numbers."""
+        """Drop a scan's counts and edges dated before a time. Return the time from which the live
+        graph must not reuse the integer indices of removed nodes. That is infinite while the scan
+        is reading the archive, whose events name nodes by id."""
         self._graph.keep(self.intake.forget(before - self._lag, incidents))
         if self._backlog:
             self._graph.keep([self._backlog.graph.nodes])

@@ -35,7 +35,8 @@ class Closing(NamedTuple):
 
 
 class IntakeRecord(Record):
-    """What a scan has counted, and the graph of the periods that it has yet to close."""
+    """A scan's saved input: its counts by node and period, and the edges of the periods that it has
+    yet to analyse."""
 
     ledger: PeriodCountsRecord
     cases: CasesRecord
@@ -96,8 +97,9 @@ class Intake:
             self.peers.know(self.edges.graph.ids, nodes, peers)
 
     def disturbed_by(self, events: Batch) -> bool:
-        """Return whether these events may change the edges of a period that has ended and is not
-        yet closed, so that `keep_past` must come first."""
+        """Return whether these events may change the edges of a scan period that has ended but is
+        not yet scanned. If so, `keep_past` must save those edges before the graph applies the
+        events."""
         return bool(self.edges.pins) or self._late_change(events) > -math.inf
 
     def keep_past(self, events: Batch) -> None:
@@ -175,8 +177,8 @@ class Intake:
         return float(places[late.argmax()]) if late.any() else -math.inf
 
     def _ready_at(self, place: float) -> float:
-        """Return the end of the last period that could close if all input had come up to the event
-        time `place`."""
+        """Return the end time of the last scan period that could close if the watermark of all
+        input were at the time `place`."""
         periods, time = self.counts.periods, self.counts.progress.would_close(place)
         return float(periods.start(periods.holding(time))) if time > -math.inf else time
 
@@ -202,7 +204,8 @@ class Intake:
             self._may_close(float(closable[row]), clock.now, float(places[row]))
 
     def _next_closing(self) -> float:
-        """The end of the first period that may not close yet."""
+        """The end time of the scan's first period that is not yet ready to be closed and
+        scanned."""
         if not self.waiting:
             return self.counts.due
         periods = self.counts.periods
@@ -210,9 +213,13 @@ class Intake:
         return max(end, math.nextafter(self.closable, math.inf))
 
     def _vouch(self, heartbeat: Batch, place_before: float) -> None:
-        """Let a heartbeat close the periods up to its time, unless it is for another stream or is
-        dated too far ahead of the stream's time. The wall clock may have held that time back by a
-        day or a period, but no more."""
+        """Apply a heartbeat, an event which says that all counts up to its time have been sent, so
+        that the scan's periods up to then can close.
+
+        It is ignored if it is for another stream, or is dated too far ahead of the stream's
+        watermark. The wall clock may have held the watermark back by a day or a period, but no
+        more.
+        """
         time, place = float(heartbeat["time"][0]), float(heartbeat["place"][0])
         ahead = min(max(DAY, self._settings.period), self._setup.horizon)
         of, streams = heartbeat.spelt("stream")[0], self._settings.counted_streams

@@ -44,8 +44,9 @@ class Peers:
         self._meet(undirected(*_ends(ids, nodes, peers)), math.inf, -math.inf)
 
     def count(self, ids: list[str], nodes: Array, peers: Array, period: int) -> tuple[Array, Array]:
-        """Note the distinct pairs of nodes that met in a period. Returns the nodes, and how many
-        peers each has gained."""
+        """Count the distinct neighbours that nodes gain in a period, from the distinct edges
+        between `nodes` and `peers`. Returns each node once, and how many of its neighbours were not
+        yet counted in the period or, in a scan of `new-peers`, are new to it."""
         held, ends = self._held, _ends(ids, nodes, peers)
         counted = held.counted.get(period, ends[0][:0])
         new = ~np.isin(directed(*ends), counted) if len(counted) else np.ones(len(nodes), bool)
@@ -82,12 +83,14 @@ class Peers:
 
 
 def directed(nodes: Array, peers: Array) -> Array:
-    """One digest for each ordered pair of digests."""
+    """Combine the hashes of `nodes` and of their neighbours, `peers`, into one hash for each
+    ordered pair."""
     return np.asarray(nodes * _ODD + peers)
 
 
 def undirected(nodes: Array, peers: Array) -> Array:
-    """One digest for each pair of digests, in either order."""
+    """Combine the hashes of two arrays of node ids into one hash for each pair, which is the same
+    in either order."""
     return directed(np.minimum(nodes, peers), np.maximum(nodes, peers))
 
 

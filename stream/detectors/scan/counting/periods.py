@@ -142,7 +142,8 @@ class PeriodCounts:
 
     @property
     def due(self) -> float:
-        """The end of the first open period."""
+        """The event time at which the oldest period that is still collecting counts ends, or
+        infinity if there is none."""
         return math.inf if self.open is None else float(self.periods.start(self.open + 1))
 
     @property
@@ -165,7 +166,8 @@ class PeriodCounts:
 
     @property
     def oldest(self) -> float:
-        """The start of the earliest period whose entries are kept."""
+        """The start time of the earliest period whose counts are still kept, or infinity if there
+        is none."""
         held = [*self._open_entries, *self._closed, *(period for _, period in self._late)]
         return float(self.periods.start(min(held))) if held else math.inf
 
@@ -177,9 +179,10 @@ class PeriodCounts:
             yield from (piece[end] for piece in pieces for end in ("node", "part")[: 1 + peers])
 
     def add(self, entries: Array, rows: Indices, places: Times, complete: float) -> Added:
-        """Put counts into their periods, on time or as late ones, and return which periods they
-        went to. `rows` has the index of each count's event, and `places` the stream's time at each
-        event's arrival. All input has come up to the time `complete`."""
+        """Add the counts in `entries` to a scan's periods, as late corrections where a period has
+        closed, and return which periods they went to. `rows` has the index of each count's event,
+        and `places` the watermark at each event's arrival. All input has arrived up to the time
+        `complete`."""
         counts = np.empty(len(entries), COUNTED)
         counts["time"], counts["row"] = entries["time"], rows
         counts["node"] = entries["node"] if self._reported else -1
@@ -206,19 +209,20 @@ class PeriodCounts:
         return Added(periods, then_open, closable)
 
     def begin(self, time: float) -> None:
-        """Open a stream's first period at a time from which it is known to be running, unless it
-        has counted already."""
+        """Open the scan's first period as the one that holds `time`, from which its stream of
+        counts is known to be running. Do nothing if a period has been opened already."""
         if self.open is None:
             self.open = int(self.periods.holding(time))
             self._counted = 0, self.open
             self.progress.begin(self.due)
 
     def vouch(self, time: float, place_before: float, *, own: bool) -> None:
-        """Record a heartbeat at `time`, which lets the periods up to then close, and marks those
-        that could not close before it as complete even if empty.
+        """Record a heartbeat, a promise that all counts up to `time` have been sent, so that the
+        periods up to then can close. Those that were waiting for it are marked as complete, so that
+        an empty one means zero counts. `place_before` is the input's event time just before it.
 
-        A heartbeat that is not the stream's `own` marks none, once a period has closed with no sign
-        of the stream.
+        A heartbeat that is not this stream's `own` marks none, once a period has closed with no
+        sign of the stream.
         """
         if self.open is not None and (since := self.progress.closable(place_before)) < time:
             start, holding = self.periods.start, self.periods.holding

@@ -1,4 +1,5 @@
-"""Turns a closed period into a `Reading`, which has node ids and shares nothing with the graph."""
+"""Builds a scan's input for a period that has closed: its counts and edges by node id, in a
+`Reading` that shares no memory with the live graph."""
 
 import math
 from collections import Counter, defaultdict
@@ -129,9 +130,9 @@ class Reader:
         )
 
     def parts(self, closed: Closed, names: list[str]) -> dict[str, Reading]:
-        """Split a closed period's counts by stream or stratum, and return each share by name, or
-        nothing if the scan does not split them. `names` has the names for the numbers from 1 on. A
-        stream's strata past the first `MAX_PARTS` are taken together."""
+        """Split a closed period's counts by stream or stratum, and return a scan input for each by
+        name, or nothing if the scan does not split them. The counts are tagged with numbers, and
+        `names[i - 1]` names tag i. A stream's strata past the first `MAX_PARTS` are merged."""
         settings, numbers, strata = self._settings, defaultdict(list), Counter[str]()
         for number, name in enumerate(["", *names]):
             stratum, stream = stratum_and_stream(name)
@@ -201,8 +202,9 @@ class Reader:
                 yield Amendment(period, node, 0.0 if math.isnan(was) else was, count, *more)
 
     def _changed(self, before: Array, after: Array, field: int) -> Callable[[str], float]:
-        """Return a function from a node's id to its new sum of a field after late counts, which is
-        NaN if the sum is as it was."""
+        """Compare a period's count records `before` and `after` late events. Return a function from
+        a node's id to its new total of `field`, the baseline or the denominator, or to NaN if that
+        is unchanged."""
         old, new = (self._by_id(*sums(entries, field)) for entries in (before, after))
         return lambda node: math.nan if new.get(node) == old.get(node) else new.get(node, math.nan)
 

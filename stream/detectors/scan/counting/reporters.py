@@ -111,8 +111,9 @@ def set_wait(delays: Array, habit: Array, length: float) -> None:
 
 @inlined
 def awaited(reporters: Array, habit: Array, newest: float, place: float, length: float) -> float:
-    """Return the latest time up to which periods may close while nodes' late reports are still
-    expected, or infinity if the stream needs no wait. `place` is the event time that the input has
+    """Return the time up to which a scan may close its periods while it waits for nodes that report
+    their counts late, or infinity if the stream needs no wait. `reporters` has each node's last
+    reported period, and `habit` the learnt wait. `place` is the event time that the input has
     reached, and `newest` the end of the stream's newest period."""
     if not habit[WAIT]:
         return math.inf

@@ -28,7 +28,8 @@ class StandardisationRecord(Record):
 
 
 class Standardisation:
-    """Turns denominators by stratum, or a census, into one standardised denominator for each node.
+    """Indirect standardisation: combines populations by stratum, such as age group, from the stream
+    or a census, into one risk-weighted denominator for each node.
 
     A stratum's weight is its cases over what it would have had at each period's common rate, so
     neither the season nor an outbreak in all strata alike moves it.
@@ -77,9 +78,10 @@ class Standardisation:
         return replace(closed, entries=weighed(entries), amended=amended)
 
     def with_people(self, parts: dict[str, Reading]) -> dict[str, Reading]:
-        """Return one period's data for each stream or stratum with its population by node, from the
-        table of populations or else its own denominators. That goes in the `population` column
-        under `baseline: population`, and otherwise in the denominators."""
+        """Add each node's population to `parts`, one period's counts by stream or stratum, and
+        return the result. It comes from the table of populations, or else from the counts' own
+        denominators. It goes in a `population` column under `baseline: population`, and otherwise
+        in the denominators."""
         census, result = self._population, {}
         for name, part in parts.items():
             people = part.denominators
@@ -114,7 +116,8 @@ class Standardisation:
         return StandardisationRecord(dict(self._strata), self._people)
 
     def restore(self, record: StandardisationRecord) -> None:
-        """Take over stored weights."""
+        """Load from a checkpoint what indirect standardisation has learnt of the strata's relative
+        rates and their populations."""
         self._strata, self._people = record.strata, record.people
 
     def _counted(self, period: int) -> Array:
@@ -131,8 +134,9 @@ class Standardisation:
         return entries
 
     def _learn(self, entries: Array, names: list[str]) -> Array:
-        """Learn each stratum's relative rate from a period's entries, and return it as a weight.
-        Only a count that is known and has a denominator is used."""
+        """Update each stratum's rate relative to the overall rate from one period's counts and
+        denominators, `entries`, and return those relative rates in the order of `names`. Only a
+        count that is known and has a denominator is used."""
         cells, amounts = (
             entries["node"].astype(np.int64) * len(names) + entries["part"],
             entries["amount"],

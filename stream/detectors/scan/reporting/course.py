@@ -80,7 +80,8 @@ class Course:
         return excess / max(1, self.last - first + 1)
 
     def add(self, node: str, period: int, observed: float, expected: float) -> None:
-        """Add a node's count in one period to its totals."""
+        """Add a node's observed and expected counts in one period to its running totals in an open
+        incident. Periods after the incident's last unusual one are summed apart."""
         own = self.totals.setdefault(node, Totals(period))
         own.first = min(own.first, period)
         if period <= self.last:
@@ -90,7 +91,8 @@ class Course:
             own.quiet_expected += expected
 
     def amend(self, amendments: Iterable[Amendment]) -> None:
-        """Add the late counts of the periods that are in the totals."""
+        """Correct an open incident's observed totals by node for counts that came late, in the
+        periods that those totals cover."""
         for period, node, before, after, *_ in amendments:
             if node in self.totals and period >= self.totals[node].first:
                 self.add(node, period, float(np.nan_to_num(after) - np.nan_to_num(before)), 0.0)
@@ -128,8 +130,9 @@ class Course:
     def ending(
         self, settings: ScanSettings, outcome: str, periods: int, last: tuple[float, float]
     ) -> tuple[str, dict[str, Any]]:
-        """Return the summary and the evidence of the `resolved` alert, given what was counted and
-        expected in the `last` so many `periods`."""
+        """Return the summary and the evidence for the `resolved` alert of a scan's incident. `last`
+        has the observed and expected counts of the last so many `periods`, and `outcome` is `back`
+        (to normal), `faded` or `unknown`."""
         observed, expected = (0.0, 0.0) if outcome == "unknown" else last
         subject, start = settings.subject, settings.periods.start
         counted = f"{subject}: {observed:.10g} counted in the last {periods} periods"

@@ -44,7 +44,8 @@ class Curves:
         self._ids, self._rows = list(nodes.ids), self._judged()
 
     def record(self) -> CurvesRecord:
-        """Return the curves in their stored form."""
+        """Return, for a checkpoint, the older observed and expected counts that are kept for charts
+        of a scan's incidents."""
         return CurvesRecord(dict(self._earlier), sorted(self._slow))
 
     def step(
@@ -126,9 +127,9 @@ class Curves:
 
 
 def _cells(row: Row) -> Array:
-    """Return one period as three rows by node: the counts that the fast and the slow baseline
-    expect once all reports are in, and the observed counts, which are NaN if the period is
-    missing."""
+    """Return an array of three rows by node for one period of a scan: the counts that the
+    fast-adapting and the long-run baseline expect once all late reports are in, and the observed
+    counts, which are NaN if the period is missing."""
     cells = np.empty((3, len(row.counts)))
     for reference in (FAST, SLOW):
         cells[reference] = row.means(reference)

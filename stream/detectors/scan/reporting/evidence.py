@@ -60,8 +60,8 @@ def describe(
     *,
     everywhere: bool = False,
 ) -> tuple[str, dict[str, Any]]:
-    """Return the summary and the evidence of a `firing` or `updated` alert. It may be about a rise
-    that is `everywhere`."""
+    """Return the summary and the evidence of a `firing` or `updated` alert on the cluster that a
+    scan has `found`. `everywhere` says that the counts rose at all nodes together."""
     periods, names = settings.periods, [ids[node] for node in found.nodes.tolist()]
     counts, means, inside = cells_of(windows, found)
     counts, means = counts[:, found.nodes], means[:, found.nodes]

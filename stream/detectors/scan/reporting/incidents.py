@@ -92,8 +92,9 @@ class Findings:
         return np.asarray(taken)
 
     def follow_wave(self, usual: Windows, judge: Judge) -> None:
-        """Test whether an open incident about a rise of all nodes still goes on, and if so add it
-        to this period's findings. The `usual` windows expect the level from before the rise."""
+        """If an incident is open because the counts of all nodes rose together, test whether that
+        rise goes on, and if so add it to this period's findings. `usual` has the recent counts,
+        with expected counts at the level from before the rise."""
         for incident in filter(is_wide, self._incidents.open):
             pace, nodes = self._pace(incident, usual), np.arange(len(self._nodes.ids))
             if found := outbreaks.followed(self._control, usual, judge, nodes, pace, alone=False):
@@ -197,8 +198,9 @@ class Findings:
     def _add_earlier(
         self, course: Course, incident: Incident, nodes: Iterable[str], *views: Windows
     ) -> None:
-        """Add to an incident's running totals the counts of some `nodes` in the periods since it
-        began that are not yet included, as far back as the time windows in `views` reach."""
+        """Add to `course`, an incident's running totals, the observed and expected counts of some
+        `nodes` in the periods since it began that are not yet included, as far back as the time
+        windows in `views` reach."""
         began = int(max(self._settings.periods.holding(incident.began), course.earlier.until))
         totals = course.totals
         firsts = {node: totals[node].first if node in totals else np.inf for node in sorted(nodes)}

@@ -35,7 +35,8 @@ class Withheld:
     courses: dict[str, dict[float, Point]] = field(default_factory=dict)
 
     def restore(self, record: WithheldRecord) -> None:
-        """Take over stored incidents and alerts."""
+        """Load from a checkpoint the incidents and alerts that a newly added scan holds back while
+        it catches up on past events."""
         self.incidents.restore(record.incidents)
         self.health.restore(record.health)
         self.alerts = [msgspec.json.decode(alert, type=Alert) for alert in record.alerts]
@@ -58,7 +59,8 @@ class Withheld:
         return self.alerts
 
     def record(self) -> WithheldRecord:
-        """The incidents and their alerts, as they are stored."""
+        """Return, as a record for a checkpoint, the incidents and alerts that a new scan is holding
+        back while it works through past events."""
         return WithheldRecord(
             self.until,
             self.incidents.record(),

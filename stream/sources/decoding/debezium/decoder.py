@@ -55,8 +55,9 @@ Effects = defaultdict[int, Effect]
 
 
 class MemoRecord(Record, gc=False):
-    """The events that a set-aside change has made, stored with it for a retry. They cannot be
-    worked out again, since the row is remembered as having made them."""
+    """The graph events made from a rejected Debezium change, stored with it for a retry. They
+    cannot be worked out again, since the decoder already remembers the database row as having made
+    them."""
 
     events: list[Draft]
     faults: int
@@ -240,8 +241,9 @@ class DebeziumDecoder:
     def _retry(
         self, records: Records, change: Change | None, arrival: float, effect: Effect
     ) -> None:
-        """Retry a set-aside change: add its refused events, and make those that had failed, unless
-        the row has changed since."""
+        """Retry a rejected database change record, putting its events in `effect`. Events that were
+        decoded but refused are sent again. Those that could not be decoded are tried afresh, unless
+        the database row has changed since."""
         assert records.retried
         parts, offset = records.retried.parts, records.position(0).number
         memo = msgspec.json.decode(records.retried.memo or b"", type=MemoRecord)

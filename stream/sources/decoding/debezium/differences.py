@@ -18,8 +18,8 @@ encode = msgspec.json.Encoder().encode
 
 
 class ShareRecord(Record, array_like=True):
-    """A stored reference count: how many of one partition's database rows map to the same node,
-    total or keyed edge, and the time of their last event about it."""
+    """A stored reference count for Debezium input: how many database rows in one Kafka partition
+    map to the same node, count total or keyed edge, and the time of their last event about it."""
 
     rows: int
     time: float
@@ -45,8 +45,9 @@ class Effect(msgspec.Struct, gc=False):
     """The reason why no mapping applies to the row, or None."""
 
     def sound(self, outcomes: list[Outcome] | None) -> list[Draft]:
-        """Return the usable events among some outcomes, and add the rest to `faults`. An event far
-        in the future is a fault, since the row's later events would have to come after it."""
+        """Return the valid events in `outcomes`, a list of events and error messages made from a
+        database row, and add the errors to `faults`. An event dated far in the future counts as an
+        error, since the row's later events would have to come after it."""
         events = []
         for outcome in outcomes or ():
             if isinstance(outcome, str):
@@ -59,7 +60,8 @@ class Effect(msgspec.Struct, gc=False):
 
 
 class Step(msgspec.Struct, gc=False):
-    """The facts about one row's change that decide the times and the keys of its events."""
+    """The facts about one change of a database row, as Debezium reports it, that decide the times
+    and the keys of the graph events made from it."""
 
     name: str
     """The row's name, with which the keys of its edges start."""
@@ -73,7 +75,8 @@ class Step(msgspec.Struct, gc=False):
 def add_difference(
     old: list[Draft], new: list[Draft], step: Step, memory: Memory, effect: Effect
 ) -> None:
-    """Add to `effect` the events that lead from a row's `old` events to its `new` ones."""
+    """Append to `effect` the events that update the graph and the counts when a database row
+    changes, given the events that it mapped to before (`old`) and maps to now (`new`)."""
     added, setting, former = [], [], {}
     for draft in new:
         if subject := subject_of(draft):
@@ -121,8 +124,9 @@ def first_events(made: list[Draft], time: float) -> list[Draft]:
 
 
 def share_key(subject: Subject | None, name: str, memory: Memory) -> bytes | None:
-    """Return the storage key for the count of database rows that map to one node, total or edge
-    (the `subject`), or None if only the row called `name` can map to it."""
+    """Return the storage key of a reference count: how many database rows produce the same node,
+    edge or count total, the `subject`. Return None if no count is needed, because only the row
+    called `name` can produce it."""
     if not subject or subject[0] == "pair" or subject[1].startswith(name):
         return None
     return subject_key(subject, ordered=memory.ordered)
@@ -131,10 +135,10 @@ def share_key(subject: Subject | None, name: str, memory: Memory) -> bytes | Non
 def _share(
     event: Draft, subject: Subject | None, gained: int, step: Step, memory: Memory, effect: Effect
 ) -> int:
-    """Add `gained` to the count of database rows that map to an event's node, total or edge, and
-    return the count over all partitions.
+    """Update a reference count: add `gained` to the number of database rows that produce the
+    event's node, edge or count total, and return that number over all Kafka partitions.
 
-    Several rows can map to one node, which is removed only with the last. They may be in several
+    Several rows can produce one node, which is removed only with the last. They may be in several
     partitions, so the event is given a time after that of the one decoded before it.
     """
     if not (identity := share_key(subject, step.name, memory)):
@@ -150,8 +154,9 @@ def _share(
 
 
 def _event(draft: Draft, former: Draft | None, step: Step) -> Draft | None:
-    """Return the timed event that sets a database row's node, total or edge as in `draft`, or None
-    if the row's `former` event said the same.
+    """Return the event to emit for a changed database row: `draft`, the node, count or edge event
+    that the row now maps to, with its time filled in. Return None if the row's `former` event said
+    the same.
 
     An edge's `draft` is updated with that time, so that a later replacement is never dated earlier.
     """
@@ -192,8 +197,8 @@ def subject_of(draft: Draft) -> Subject | None:
 
 
 def undoing(draft: Draft, time: float) -> Draft | None:
-    """Return the event that undoes another at `time`, or None. A count is undone at its own
-    time."""
+    """Return the event that cancels the event `draft`, or None if there is none. A node or an edge
+    is removed at `time`. A count is negated, or a total set to 0, at its original time."""
     match draft:
         case {"op": "edge", "key": key}:
             return {"op": "remove_edge", "time": time, "key": key}

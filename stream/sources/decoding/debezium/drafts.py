@@ -94,8 +94,8 @@ class Drafter:
             change.made, change.long_values = own, long
 
     def complete(self, change: Change, remembered: Row) -> None:
-        """Fill in the long values that an update has left out, from those `remembered` or from its
-        old row, and draft its events anew."""
+        """Fill in the large column values that Debezium left out of a row's update, from those
+        `remembered` or from the old row, and map the row to events again."""
         after, before = change.after or {}, change.before or {}
         for column, value in (change.long_values or {}).items():
             if is_unavailable(value):
@@ -176,7 +176,9 @@ class Drafter:
         return outcomes, dropped
 
     def _as_decimals(self, number: int, path: str, rows: list[Row], advice: str) -> dict[int, str]:
-        """Return a message for each row whose value at `path` looks like a NUMERIC's bytes."""
+        """Return an error message, by index, for each database row whose field at `path` looks like
+        a NUMERIC that Debezium has sent as base64 bytes. `number` is the index of the mapping that
+        reads the field, and `advice` ends the message."""
         values, column, faults = values_at(rows, path), (number, path), {}
         if column in self._decimals or "=" in "".join(texts_among(values)):
             for at, value in enumerate(values):

@@ -70,10 +70,11 @@ _read_row = msgspec.json.Decoder(TableRowRecord).decode
 
 
 class Rows:
-    """Tracks the database rows seen in one Kafka partition, and the events that each mapped to.
+    """Remembers the events that each database row in one Debezium partition has produced, so that
+    the row's next change can undo them.
 
-    A row is stored in `memory` under its key, with a subkey for its partition and table.
-    `inherited` are the kinds of event that a row may have produced although it is not stored.
+    A row is stored in the key-value store `memory` under its key, with a subkey for its partition
+    and table. `inherited` are the kinds of event that a row may have produced without being stored.
     """
 
     def __init__(
@@ -94,8 +95,9 @@ class Rows:
         """Returns the keys under which the rows with some key columns are stored."""
 
     def loading(self, changes: list[Change]) -> AbstractContextManager[None]:
-        """Return a context manager that prefetches, in one go, the stored rows and reference counts
-        that these database changes need."""
+        """Return a context manager that prefetches, in one query, the state needed to decode these
+        Debezium changes: the events that each database row last mapped to, and how many rows map to
+        the same node, total or edge."""
         keys = [change.identity for change in changes if change.identity]
         for change in changes:
             for draft in change.made or ():
@@ -105,8 +107,8 @@ class Rows:
         return self._memory.loading(keys)
 
     def follow(self, change: Change, offset: int, time: float, effect: Effect) -> None:
-        """Apply a change at `time` to the remembered rows, and add its events and notes to
-        `effect`."""
+        """Process one database change at `time`: update what is stored about the rows that it
+        affects, and add the resulting graph events and state writes to `effect`."""
         if fault := fault_of_time(time, effect.now):
             raise EventError(fault)
         self._first, self._last = self._first if offset == self._last + 1 else offset, offset
@@ -179,8 +181,9 @@ class Rows:
         return len(set(identities)) == len(changes) and not self._memory.holds_any(identities)
 
     def catch_up(self, effect: Effect) -> None:
-        """Apply each TRUNCATE that another partition has read: add to `effect` the events that undo
-        this partition's rows of that table."""
+        """Apply the SQL TRUNCATEs that Debezium sent to the topic's other partitions: add to the
+        output, `effect`, events that undo what this partition's rows of those tables had
+        produced."""
         for table, truncation in self.truncations.pending():
             self._take_back(table, truncation, -1, effect)
 
@@ -190,8 +193,9 @@ class Rows:
         return row is not None and row.offset > offset
 
     def _recall(self, identity: bytes) -> tuple[str | None, TableRowRecord | None]:
-        """Look up a database row's stored state. Return the subkey that holds it and the state, or
-        two Nones. Subkeys that held it earlier are empty."""
+        """Look up what is remembered of a database row, by the digest of its key. Return the subkey
+        (a hash of partition and table) that holds it and the record, or two Nones. Subkeys that
+        held it earlier are empty."""
         for part, data in self._memory.recall(identity).items():
             if data:
                 return part, _read_row(data)
@@ -250,8 +254,9 @@ class Rows:
     def _changed(
         self, change: Change, row: TableRowRecord | None, time: float, effect: Effect
     ) -> TableRowRecord:
-        """Add a change's events to `effect`, and return the row's new state. The order in the
-        partition decides, so a row's time never falls."""
+        """Add to the output, `effect`, the events that bring the graph and counts into line with a
+        change of one database row, and return what to remember of the row. Changes count in the
+        partition's order, so a row's time never falls."""
         if row:
             old, unkeyed, time = row.made, False, max(time, row.time)
         else:
@@ -294,8 +299,9 @@ class Rows:
 
 
 def _is_repeat(change: Change, row: TableRowRecord, time: float) -> bool:
-    """Whether a change was already applied, as when a restarted connector sends its last changes
-    again. After a failover the log's positions can fall too, but then the time has not."""
+    """Whether a database row's change was already applied, as when a restarted Debezium connector
+    sends its last changes again. Its log position must be older than the stored `row`'s and its
+    time no newer, since a database failover can lower positions too."""
     if change.op == "tombstone":
         return row.repeated_delete or not row.alive
     place = change.log_place

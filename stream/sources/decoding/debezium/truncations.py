@@ -29,7 +29,8 @@ _read = msgspec.json.Decoder(dict[str, TruncationRecord]).decode
 
 
 class Truncations:
-    """The last truncation of each table in a topic, as one of its partitions knows them."""
+    """Tracks the last SQL TRUNCATE of each table that one partition of a Debezium topic has
+    applied, and finds those that only the other partitions have seen."""
 
     def __init__(self, memory: Memory, topic: str, partition: str) -> None:
         self._memory, self._key, self._partition = memory, f"truncated {topic}".encode(), partition
@@ -38,7 +39,8 @@ class Truncations:
         """By table, the last truncation that this partition has applied to its rows."""
 
     def is_new(self, table: str, truncation: TruncationRecord) -> bool:
-        """Whether a truncation is later than any that this partition has applied to the table."""
+        """Whether a database table's TRUNCATE is later than any that this Kafka partition has
+        already applied to its rows of that table."""
         last = self.applied.get(table)
         return not last or truncation.follows(last.time, last.log_place)
 

@@ -1,5 +1,6 @@
-"""Follows the changes of rows that the state does not remember: rows without a key, and rows from
-the starting tables. Only a change's own `before` says what such a row stood for."""
+"""Turns Debezium's changes into events for the database rows whose earlier events are not stored:
+rows without a key, and rows that were loaded with the starting graph. Only a change's own `before`
+field says which events to undo for such a row."""
 
 from collections.abc import Collection
 from hashlib import blake2b
@@ -12,7 +13,8 @@ from graphvigil.stream.sources.decoding.mappings import Draft
 
 
 def follow_unkeyed(drafter: Drafter, change: Change, time: float, effect: Effect) -> None:
-    """Add to `effect` the events of a change that has no key."""
+    """Append to `effect` the events for a change to a database row that has no key: undo the events
+    of its old values that the new ones do not replace, and add those of the new values."""
     old, _ = former_events(drafter, change, UNDOABLE, effect)
     new = effect.sound(change.made)
     subjects = set(map(subject_of, new)) - {None}
