@@ -70,8 +70,8 @@ class Committer:
         return self._draft is not None
 
     def new_engine(self, settings: Settings, cluster: Executor | None) -> Engine:
-        """Make the engine of a state that has no commit yet. Delete any part of an archive that an
-        interrupted first start has left."""
+        """Make the engine of a state that has no commit yet, which computes on the Dask `cluster`
+        if there is one. Delete any part of an archive that an interrupted first start has left."""
         with self._store.transaction() as db:
             self.shelf.delete(db, math.inf)
         return Engine(settings, cluster, shown=True, shelf=self.shelf)

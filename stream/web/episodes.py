@@ -171,8 +171,8 @@ def add_episode_note(context: Served, caller: Calling, episode: str, body: NewNo
 
 
 def _completed(context: Context, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Add two fields to each episode's entry: its `timezone`, and `silenced_until`, the time until
-    which all its open incidents are silenced."""
+    """Add two fields to the API's description of each episode, a group of related incidents: its
+    `timezone`, and `silenced_until`, the time until which all its open incidents are silenced."""
     active, ends = silences.active(context.store, time.time()), defaultdict[str, list[float]](list)
     names = [entry["episode"] for entry in entries if active and entry["open_count"]]
     for name, detector, tags, nodes in incidents.open_in(context.store, names):

@@ -110,7 +110,7 @@ def known_at(row: ExportedEvent) -> float:
 
 
 def stream_of(row: ExportedEvent) -> str | None:
-    """Return the stream of a row's count, or None for another kind of event."""
+    """Return the name of what a row counts, such as `cases`, or None if the row is no count."""
     return row.event.stream if isinstance(row.event, Count) else None
 
 

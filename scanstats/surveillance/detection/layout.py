@@ -48,8 +48,9 @@ def union(one: Array, other: Array) -> Array:
 def layout_of(
     control: Control, keys: Array, nodes: int, hubs: int | str | None, limit: int | None
 ) -> Layout:
-    """Prepare the graph of some `edge_keys` for the search. A node with more neighbours than `hubs`
-    is a hub, where any text stands for the usual number."""
+    """Prepare a graph, given by its `edge_keys`, for a scan's search for clusters of up to `limit`
+    nodes. A node with more neighbours than `hubs` is a hub, which does not freely join others into
+    a cluster. With "auto", the model's parameters, `control`, give that number."""
     least, times = control.hub_degree if isinstance(hubs, str) else (hubs or math.inf, 0)
     size = min(limit or control.sizes[-1], control.sizes[-1])
     return _laid_out(keys, nodes, float(least), float(times), size)

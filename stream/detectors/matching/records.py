@@ -284,7 +284,8 @@ def columns_of(table: Array, kind: type[_R]) -> _R:
 
 
 def table_from(record: Record, dtype: Any) -> Array:
-    """A structured array with a record's columns, and zeros in any others."""
+    """Build a structured array from a checkpoint's `record`, each of whose fields is one column.
+    Any other column of `dtype` is zeros."""
     columns = {name: getattr(record, name) for name in record.__struct_fields__}
     table = np.zeros(len(next(iter(columns.values()))), dtype)
     for name, column in columns.items():

@@ -1,4 +1,5 @@
-"""Counts that have a `key`, such as a case's id. Each counts once, and alerts list their own."""
+"""Tracks the counts that have a `key`, such as a case's id, so that each counts once and an alert
+can list the ids of the cases in its cluster."""
 
 from collections import defaultdict
 from collections.abc import Collection

@@ -261,7 +261,8 @@ class DebeziumDecoder:
 def _batch_of(
     records: Records, events: list[list[Draft]], effects: Effects, snapshots: Times, now: float
 ) -> Batch:
-    """Build the batch of each record's `events` and faults, and give the `records` their memos.
+    """Build one batch from the `events` that some Debezium records have made, with a refused row
+    for each error in their `effects`. Keep with each record what a retry of it would need.
     `snapshots` has the time at which a snapshot read each row, or NaN."""
     records.memos += map(MemoRecord, events, repeat(0))
     odd = {i: effect for i, effect in effects.items() if effect.faults or not events[i]}
