@@ -62,7 +62,7 @@ def test_from_the_list_to_both_kinds_of_incident(api, device):
         assert len(charted(page)["Observed"]) > len(incident["picture"]["series"]["observed"])
         expect(page.get_by_text("The headline counts only the window")).to_be_visible()
         if incident["status"] == "resolved" and not incident["merged_into"]:
-            expect(page.get_by_text("counts each node only from the period")).to_be_visible()
+            expect(page.get_by_text("counts a node that joined late only")).to_be_visible()
         assert fits(page)
 
         page.get_by_role("link", name="login-burst").click()
