@@ -98,7 +98,6 @@ def _for_payments(
         having = f"count(distinct {other}) > {most}"
         yield FirstRule(rule, purpose, _rule("(payer)-->(payee)", window, [role], having))
     p, q = f"p.{_written(name)}", f"q.{_written(name)}"
-    largest = _rounded_up(np.nanquantile(amounts, 1 - _SHARES[0]))
     ring = f"(a)-[p*3..4]->(a) where {p} >= "
     relay = f"(a)-[p]->(b)-[q]->(c) where {q} <= {p} and {q} >= 0.9 * {p} and {p} >= "
     for rule, purpose, template, within in (
@@ -109,6 +108,7 @@ def _for_payments(
         if least is not None:
             yield FirstRule(rule, purpose, _rule(f"{template}{least:.15g}", within, in_order=True))
         else:
+            largest = _rounded_up(np.nanquantile(amounts, 1 - _SHARES[0]))
             log.warning(
                 "Wrote no rule `%s`, since it would fire too often even on the largest payments. "
                 "To see where, give `graphvigil match` --in-order --within %s %s.",
