@@ -56,8 +56,9 @@ def moved_back(export: Export) -> Iterator[ExportedEvent]:
     `moves`. Under one key the later time would win, so the edge goes on under a new one."""
     for identity, old in export.former.items() if not export.stream else ():
         if key_of(old) is not None and (versions := export.versions.get(identity)):
-            moved = isinstance(old.event, Edge) and isinstance(versions[-1].event, Edge)
-            if moved := moved and time_of(versions[-1]) < time_of(old):
+            both_edges = isinstance(old.event, Edge) and isinstance(versions[-1].event, Edge)
+            moved = both_edges and time_of(versions[-1]) < time_of(old)
+            if moved:
                 removal = RemoveEdge(time=old.event.time, key=key_of(old))
                 yield ExportedEvent(-math.inf, -1, removal, old.moves)
             versions[:] = (row._replace(moves=old.moves + moved) for row in versions)
