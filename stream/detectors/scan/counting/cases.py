@@ -2,18 +2,19 @@
 can list the ids of the cases in its cluster."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import repeat
 from operator import eq
+from typing import Self
 
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Indices, Mask, Times
 from graphvigil.runtime.dates import parse_time
+from graphvigil.scoring.arrays import extended
 from graphvigil.scoring.attributes import digest
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incidents
-from graphvigil.stream.detectors.scan.counting.case_table import CaseTable
 from graphvigil.stream.detectors.scan.counting.entries import COUNT, DENOMINATOR, ENTRY, joined
 from graphvigil.stream.detectors.scan.counting.periods import PeriodCounts, by_value
 from graphvigil.stream.events.batch import ABSENT, Batch
@@ -27,6 +28,58 @@ _RETIRED = 2_000_000
 _TIME, _PART, _VALUE, _DENOMINATOR = range(4)
 """The numbers of a case. Those of a mention are its time, its value, and the first period whose
 scan knows of it."""
+
+
+class CaseTable(Record):
+    """Cases by row: the key of each, the id of its node, and some numbers. They are held in
+    columns, since an object for each would cost more than all else in a scan."""
+
+    keys: list[str]
+    nodes: list[str]
+    numbers: Array
+    """It may have spare rows at the end."""
+
+    @classmethod
+    def empty(cls, width: int) -> Self:
+        """Build a table with no cases, which will have so many numbers for each."""
+        return cls([], [], np.empty((0, width)))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: Indices) -> Self:
+        """Return a copy of the table with some of its rows."""
+        if len(rows) == len(self) and (rows[1:] > rows[:-1]).all():
+            return self.copy()
+        keys, nodes = (list(map(own.__getitem__, rows.tolist())) for own in (self.keys, self.nodes))
+        return type(self)(keys, nodes, self.numbers.take(rows, axis=0))
+
+    def __setitem__(self, rows: Indices, other: Self) -> None:
+        """Give the cases in some distinct rows the nodes and numbers in another table."""
+        self.numbers[rows] = other.numbers[: len(other)]
+        for row, node in zip(rows.tolist(), other.nodes, strict=True):
+            self.nodes[row] = node
+
+    def column(self, number: int) -> Array:
+        """Return one of the numbers of every case."""
+        return self.numbers[: len(self), number]
+
+    def rows(self) -> Iterator[tuple[str, str, list[float]]]:
+        """Yield the key, the node and the numbers of each case."""
+        return zip(self.keys, self.nodes, self.numbers[: len(self)].tolist(), strict=True)
+
+    def copy(self) -> Self:
+        """Return a table that shares nothing with this one, and has no spare rows."""
+        return type(self)(list(self.keys), list(self.nodes), self.numbers[: len(self)].copy())
+
+    def extend(self, other: Self) -> None:
+        """Append the cases of another table."""
+        first, last = len(self), len(self) + len(other)
+        if last > len(self.numbers):
+            self.numbers = extended(self.numbers, max(last, 2 * first))
+        self.numbers[first:last] = other.numbers[: len(other)]
+        self.keys += other.keys
+        self.nodes += other.nodes
 
 
 class CasesRecord(Record):
