@@ -31,6 +31,7 @@ def amend(design: Design, baseline: Baseline, late: list[Late]) -> Iterator[Row]
             noise, heard = baseline.spreads[FAST].of(design.control, means), (~row.unknown).sum()
             row.missing = is_thin(design.control, row.counts, heard, means, noise)
             row.unknown &= row.missing
+            row.unknown[change.nodes[np.isnan(change.after)]] = True
             baseline.periods += not row.missing
         if row.period >= guarded and row.period in kept:
             fit(design, baseline, row)
@@ -41,7 +42,8 @@ def amend(design: Design, baseline: Baseline, late: list[Late]) -> Iterator[Row]
             continue
         row.lesson = lesson_of(design, baseline, row)
         yield from [row] * gained
-        after, taught = row.for_nodes(1.0), row.taught
+        # A count that has become missing is unlearnt.
+        after, taught = row.for_nodes(1.0), row.taught | row.unknown
         baseline.levels.revise(
             (after.counts - before.counts) * taught,
             (after.exposures - before.exposures) * taught,

@@ -21,12 +21,14 @@ def from_known_parts(
     design: Design, baseline: Baseline, total: Row, parts: Collection[Row], nodes: NodeNumbers
 ) -> None:
     """For the nodes in the mask `nodes`, set a period's total count and expected count to the sums
-    over the strata or streams, `parts`, that did report. A node with no such part stays missing."""
+    over the strata or streams, `parts`, that did report. A node with no such part is missing."""
     parts = [part for part in parts if design.scans(part)]
     if total.missing or not (parts and nodes.any()):
         return
     means = np.sum([part.means(FAST) for part in parts], axis=0) / total.factor
     whole = total.common[FAST] * total.base.astype(float) * total.levels[FAST]
+    lost = nodes & np.all([part.unknown for part in parts], axis=0)
+    total.counts[lost], total.unknown[lost] = 0, True
     nodes = nodes & (means > 0) & (whole > 0)
     total.counts[nodes] = np.sum([part.counts[nodes] for part in parts], axis=0)
     total.unknown[nodes] = False

@@ -20,6 +20,7 @@ class Amendment(NamedTuple):
     before: float
     """Its count until now. If that is NaN, `after` is only what was added."""
     after: float
+    """Its count from now on, which is NaN if it has been revised to missing."""
     baseline: float = math.nan
     denominator: float = math.nan
 

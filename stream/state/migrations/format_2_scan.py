@@ -26,7 +26,7 @@ def migrate_scan(scan: Plain, complete: float) -> None:
     scan["edges"]["pins"] = []
     migrate_cases(scan["cases"])
     counted = "ledger", "cases", "peers", "edges", "columns", "closable", "strata"
-    intake = {key: scan.pop(key) for key in counted} | {"complete": complete}
+    intake = {key: scan.pop(key) for key in counted} | {"complete": complete, "flows": []}
     scan["feed"] = {"intake": intake, "started": True, "backlog": None}
     attendance = {"reporters": [], "latest": np.empty((3, 0)), "usual": 1.0}
     scan |= {"attendance": attendance, "withheld": None}

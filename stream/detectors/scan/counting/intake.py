@@ -12,6 +12,7 @@ from graphvigil.stream.detectors.incidents import Incidents
 from graphvigil.stream.detectors.scan.counting.attributes import ColumnHistory, Snapshot
 from graphvigil.stream.detectors.scan.counting.cases import Cases, CasesRecord
 from graphvigil.stream.detectors.scan.counting.extraction import counts_in, edges_in
+from graphvigil.stream.detectors.scan.counting.flows import FlowRun, KeyedFlows
 from graphvigil.stream.detectors.scan.counting.peers import Peers, PeersRecord
 from graphvigil.stream.detectors.scan.counting.periods import PeriodCounts, PeriodCountsRecord
 from graphvigil.stream.detectors.scan.settings import ScanSettings
@@ -40,6 +41,7 @@ class IntakeRecord(Record):
 
     ledger: PeriodCountsRecord
     cases: CasesRecord
+    flows: list[FlowRun]
     peers: PeersRecord
     edges: HistoryRecord
     columns: list[Snapshot]
@@ -62,6 +64,7 @@ class Intake:
         grace = setup.grace if settings.grace is None else settings.grace
         self.counts = PeriodCounts(periods, grace, horizon, reported=not settings.count)
         self.cases = Cases(self.counts, graph, horizon, by_stream=bool(settings.streams))
+        self.flows = KeyedFlows()
         self.peers = Peers(settings.count == "new-peers", horizon / settings.period)
         self.edges, self.columns = EdgeHistory(graph, periods), ColumnHistory(settings.columns)
         self.strata: dict[str, int] = {}
@@ -144,20 +147,31 @@ class Intake:
         first = before if self.counts.open is None else min(self.counts.due, self.complete)
         self.edges.forget(first - 2 * self._settings.period)
         self.columns.forget(first)
-        return [*self.counts.nodes(peers=self._settings.of_peers), *self.edges.nodes]
+        self.flows.forget(self.counts.revisable)
+        counted = self.counts.nodes(peers=self._settings.of_peers)
+        return [*counted, *self.edges.nodes, *(run.nodes for run in self.flows.runs)]
 
     def record(self) -> IntakeRecord:
         """Return the scan's counts by period, and the graph of the periods yet to be scanned, as a
         record for a checkpoint."""
-        parts = self.counts.record(), self.cases.record(), self.peers.record(), self.edges.record()
-        snapshots, strata = list(self.columns.snapshots), list(self.strata)
-        return IntakeRecord(*parts, snapshots, self.closable, self.complete, strata)
+        return IntakeRecord(
+            self.counts.record(),
+            self.cases.record(),
+            list(self.flows.runs),
+            self.peers.record(),
+            self.edges.record(),
+            list(self.columns.snapshots),
+            self.closable,
+            self.complete,
+            list(self.strata),
+        )
 
     def restore(self, record: IntakeRecord) -> None:
         """Load a scan's counts by period, and the graph of the periods yet to be scanned, from a
         checkpoint's record."""
         self.counts.restore(record.ledger)
         self.cases.restore(record.cases)
+        self.flows.restore(record.flows)
         self.peers.restore(record.peers)
         self.edges.restore(record.edges)
         self.columns.snapshots = record.columns
@@ -198,6 +212,8 @@ class Intake:
             late, closable = self.cases.add(events, entries, rows, clock.complete)
             events["late"][late] = True
         else:
+            if self._settings.count == "edges":
+                entries, rows = self.flows.revised(events, entries, rows)
             closable = self.counts.add(entries, rows, places, clock.complete).closable
         closable = np.maximum.accumulate(closable)
         while (row := closable.searchsorted(self._next_closing())) < len(closable):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Indices, NodeNumbers, Times
+from graphvigil.runtime.arrays import Array, Indices, Mask, NodeNumbers, Times
 from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.scoring.arrays import extended
 from graphvigil.stream.detectors.scan.counting.closing import (
@@ -171,6 +171,11 @@ class PeriodCounts:
         held = [*self._open_entries, *self._closed, *(period for _, period in self._late)]
         return float(self.periods.start(min(held))) if held else math.inf
 
+    @property
+    def revisable(self) -> float:
+        """The event time before which a count is too late to be looked at."""
+        return -math.inf if self.open is None else float(self.periods.start(self.open - self.reach))
+
     def nodes(self, *, peers: bool) -> Iterator[Array]:
         """Yield the numbers of the nodes that have counts in the periods held, and with `peers`
         also of their peers."""
@@ -187,7 +192,8 @@ class PeriodCounts:
         counts["time"], counts["row"] = entries["time"], rows
         counts["node"] = entries["node"] if self._reported else -1
         periods, counts["end"] = self._holding(entries["time"].copy())
-        ends = counts["end"]
+        ends, arrivals = counts["end"], self._arrivals(entries)
+        counts["time"][~arrivals] = math.inf  # which moves no watermark
         closed, closable = self.progress.follow(counts, places, complete)
         first = self.open if self._counted[0] and self.open is not None else -math.inf
         late = (ends <= closed) | (periods < first)
@@ -199,7 +205,7 @@ class PeriodCounts:
             passed = late & (closed > -math.inf)
             then_open[passed] = np.maximum(first, self.periods.holding(closed[passed]))
             too_late = late & (periods < then_open - self.reach)
-            self._too_late.update(map(int, then_open[too_late].tolist()))
+            self._too_late.update(map(int, then_open[too_late & arrivals].tolist()))
             late &= ~too_late
             for then, some in by_value(then_open, np.flatnonzero(late)):
                 for period, own in by_value(periods, some):
@@ -284,7 +290,8 @@ class PeriodCounts:
         self._vouched = [span for span in self._vouched if span[1] >= end]
         vouched = any(since < end for since, _ in self._vouched)
         lost = sum(self._too_late.pop(then) for then in list(self._too_late) if then <= period)
-        return Closed(period, entries, amended, lost + sum(map(len, late.values())), vouched, first)
+        arrived = sum(int(self._arrivals(some).sum()) for some in late.values())
+        return Closed(period, entries, amended, lost + arrived, vouched, first)
 
     def record(self) -> PeriodCountsRecord:
         """Return the periods in their stored form."""
@@ -313,6 +320,11 @@ class PeriodCounts:
             frozen(kept.data)
             self._note_kept(period, unpacked(kept)["node"])
         self._late |= {(then, period): [unpacked(some)] for then, period, some in record.late}
+
+    def _arrivals(self, entries: Array) -> Mask:
+        """Mark the entries that tell how late the stream runs: all but those that take back a
+        flow, which have the time of that flow."""
+        return np.asarray(self._reported | (entries["amount"] >= 0))
 
     def _holding(self, times: Times) -> tuple[Array, Times | float]:
         """Return the period of each time, and its end. Mostly they all have the same."""

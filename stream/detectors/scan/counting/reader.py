@@ -197,8 +197,10 @@ class Reader:
         )
         for node, count in after.items():
             more = baseline(node), denominator(node)
-            if count == count and (count != before.get(node) or not all(map(math.isnan, more))):
-                was = before.get(node, 0.0)
+            was = before.get(node, 0.0)
+            if math.isnan(count) and math.isnan(was):
+                continue
+            if count != before.get(node) or not all(map(math.isnan, more)):
                 yield Amendment(period, node, 0.0 if math.isnan(was) else was, count, *more)
 
     def _changed(self, before: Array, after: Array, field: int) -> Callable[[str], float]:
