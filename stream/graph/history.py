@@ -18,6 +18,8 @@ from graphvigil.stream.records import Record, frozen
 
 _MOST_PINS = 8
 """More periods wait only while a source is cut off. They then see late edges too."""
+_SHARED_ROWS = 500_000
+"""About so many rows of earlier periods are kept for other histories, beside the last period."""
 
 
 class PinRecord(Record):
@@ -49,6 +51,20 @@ _lasting = WeakKeyDictionary[LiveGraph, _Lasting]()
 """Until a graph changes, all of its histories share one list of its edges."""
 
 
+class _Answer(NamedTuple):
+    """The edges of one period, with the retired events that they were worked out from, and those
+    events compacted."""
+
+    retired: Array
+    compacted: Array
+    edges: NodePairs
+
+
+_answers = WeakKeyDictionary[LiveGraph, dict[tuple[Periods, float, float, float], _Answer]]()
+"""Until a graph changes, the histories that hold the same events share the work on a period. It
+goes by the periods, the start, the end and the edges' time to live."""
+
+
 class EdgeHistory:
     """Records the edges that leave a graph, so that it can list the edges of a past period. It
     listens to the graph until it is closed."""
@@ -63,26 +79,25 @@ class EdgeHistory:
 
     def alive(self, start: float, end: float) -> NodePairs:
         """Return the edges that were alive at some time from `start` up to but not including `end`,
-        as rows of (u, v), perhaps repeated. While they last unchanged, the answer is the same
-        read-only array."""
+        as read-only rows of (u, v), perhaps repeated. While they last unchanged, the answer is the
+        same array."""
         self.forget(start)
-        self._compact()
         pin = next((pin for pin in self.pins if pin.until >= end), None)
         self.pins = [pin for pin in self.pins if pin.until > end]
-        retired, ttl = (
-            self._compacted(pin.retired) if pin else self._retired[0],
-            self.graph.edges.ttl,
-        )
-        plain, known = not (pin or len(retired)), _lasting.get(self.graph)
-        if plain and known and known.ttl == ttl and known.latest < end:
-            return known.edges
-        additions = pin.additions if pin else self.graph.edges.additions()
-        edges = np.concatenate([self._added_before(end, own) for own in (retired, additions)])
-        if plain and len(edges) == len(additions):
-            latest = float(additions[:, 3].max(initial=STARTING))
-            if ttl == np.inf or latest == STARTING:
-                _lasting[self.graph] = _Lasting(frozen(edges), ttl, latest)
-        return edges
+        if pin:
+            self._compact()
+            return self._added_before(end, self._compacted(pin.retired), pin.additions)
+        question = self._periods, self.start, end, self.graph.edges.ttl
+        answers, retired = _answers.setdefault(self.graph, {}), np.concatenate(self._retired)
+        known = answers.get(question)
+        if not (known and np.array_equal(known.retired, retired)):
+            compacted = self._compacted(retired)
+            known = _Answer(retired, compacted, self._unpinned(end, compacted))
+            if len(answers) * (len(retired) + len(known.edges) + 1000) > _SHARED_ROWS:
+                answers.clear()
+            answers[question] = known
+        self._hold(known.compacted)
+        return known.edges
 
     def pin(self, until: float) -> None:
         """Take a copy of the graph's edge events, so that periods that end by `until` keep their
@@ -119,7 +134,7 @@ class EdgeHistory:
     def close(self) -> None:
         """Stop recording the graph's changes."""
         self.graph.edge_listeners.remove(self._note)
-        _lasting.pop(self.graph, None)
+        self._drop_shared()
 
     def record(self) -> HistoryRecord:
         """Return the past edge events and the frozen copies of the edges, for a checkpoint."""
@@ -136,28 +151,51 @@ class EdgeHistory:
         self.start = max(self.start, before)
 
     def _note(self, journal: EdgeJournal) -> None:
-        _lasting.pop(self.graph, None)
-        if len(journal.retired):
-            rows = journal.retired
-            # The removal that outdid an addition this old may have been dropped already.
-            rows = rows[(rows[:, 2] != STALE_ADD) | (rows[:, 3] > self.start)]
-            rows[rows[:, 2] == STALE_ADD, 2] = ADD
+        self._drop_shared()
+        if len(rows := journal.retired):
+            if (stale := rows[:, 2] == STALE_ADD).any():
+                # The removal that outdid an addition this old may have been dropped already.
+                rows = rows.compress(~stale | (rows[:, 3] > self.start), axis=0)
+                rows[rows[:, 2] == STALE_ADD, 2] = ADD
             self._retired.append(rows)
             self._size += len(journal.retired) + 10
             if self._size > self._allowed:
                 self._compact()
 
-    def _added_before(self, end: float, events: Array) -> NodePairs:
-        chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
-        return events[:, :2].astype(np.int32).compress(chosen, axis=0)
+    def _drop_shared(self) -> None:
+        _lasting.pop(self.graph, None)
+        _answers.pop(self.graph, None)
+
+    def _unpinned(self, end: float, retired: Array) -> NodePairs:
+        """Return the edges of the period that ends at `end`, from the graph as it is now and the
+        compacted events that it has `retired`."""
+        known, ttl = _lasting.get(self.graph), self.graph.edges.ttl
+        if not len(retired) and known and known.ttl == ttl and known.latest < end:
+            return known.edges
+        additions = self.graph.edges.additions()
+        edges = self._added_before(end, retired, additions)
+        if not len(retired) and len(edges) == len(additions):
+            latest = float(additions[:, 3].max(initial=STARTING))
+            if ttl == np.inf or latest == STARTING:
+                _lasting[self.graph] = _Lasting(edges, ttl, latest)
+        return edges
+
+    def _added_before(self, end: float, *logs: Array) -> NodePairs:
+        pieces = []
+        for events in logs:
+            chosen = (events[:, 2] == ADD) & (events[:, 3] < end) & self._unexpired(events)
+            pieces.append(events[:, :2].astype(np.int32).compress(chosen, axis=0))
+        return frozen(np.concatenate(pieces))
 
     def _unexpired(self, events: Array) -> Array:
         times = events[:, 3]
         return np.asarray((times == STARTING) | (times > self.start - self.graph.edges.ttl))
 
     def _compact(self) -> None:
-        self._retired = [self._compacted(np.concatenate(self._retired))]
-        self._size = len(self._retired[0])
+        self._hold(self._compacted(np.concatenate(self._retired)))
+
+    def _hold(self, compacted: Array) -> None:
+        self._retired, self._size = [compacted], len(compacted)
         self._allowed = 100_000 + 2 * self._size
 
     def _compacted(self, events: Array) -> Array:

@@ -1,14 +1,14 @@
 """The nodes that a scan holds, and the edges among them in its last periods."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import compress, count, repeat
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Mask
+from graphvigil.runtime.arrays import Array, Indices, Mask
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.surveillance.detection.layout import edge_keys
-from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan.reading import Reading
 
 _FEW = 1000
@@ -26,13 +26,75 @@ def needed(counting: Mask, edges: Array) -> Mask:
     """Return a mask of the nodes with `edges` that a scan must keep. That is all of them, unless
     the graph is large and few have reported counts (the mask `counting`); then it is those few, and
     the nodes adjacent to two or more of them."""
-    linked = np.bincount(edges.ravel(), minlength=len(counting)) > 0
-    if not is_large(int(linked.sum()), int(counting.sum())):
-        return np.asarray(linked)
-    near = edges[counting[edges].any(axis=1)]
-    ends = near[counting[near][:, ::-1]], near[:, ::-1][counting[near][:, ::-1]]
-    bridged = np.bincount(distinct(ends[0] << 32 | ends[1]) >> 32, minlength=len(counting))
-    return np.asarray(linked & (counting | (bridged > 1)))
+    linked, bridges = _linked_and_bridges(counting, edges)
+    large = is_large(int(np.count_nonzero(linked)), int(np.count_nonzero(counting)))
+    return np.asarray(linked & (counting | bridges)) if large else linked
+
+
+@kernel
+def _linked_and_bridges(counting: Mask, edges: Array) -> tuple[Mask, Mask]:
+    """Mark the nodes that have an edge, and those with two or more `counting` neighbours."""
+    linked, bridges = np.zeros(len(counting), np.bool_), np.zeros(len(counting), np.bool_)
+    met = np.full(len(counting), -1)
+    for row in range(len(edges)):
+        for end in range(2):
+            node, other = edges[row, end], edges[row, 1 - end]
+            linked[node] = True
+            if counting[other]:
+                bridges[node] |= met[node] >= 0 and met[node] != other
+                met[node] = other
+    return linked, bridges
+
+
+@kernel
+def _renumbered(keys: Array, targets: Indices) -> Array:
+    """Return the keys of edges with each end moved to its target, without those that lose one."""
+    results, size = np.empty(len(keys), np.int64), 0
+    for key in keys:
+        results[size] = targets[key >> 32] << 32 | targets[key & 0xFFFFFFFF]
+        size += results[size] >= 0
+    return results[:size]
+
+
+class Places(Mapping[str, int]):
+    """The place of each node in a scan's arrays, by its id. An id leads to a serial number, and
+    that to the place, so that no id is hashed again when other nodes are dropped."""
+
+    def __init__(self, serials: dict[str, int], places: Indices) -> None:
+        """`places` goes by serial number, has -1 for a dropped node, and ends with a spare -1."""
+        self._serials, self._places = serials, places
+
+    @classmethod
+    def of(cls, ids: list[str]) -> "Places":
+        """Return the places of the ids in a list."""
+        return cls(dict(zip(ids, count())), np.append(np.arange(len(ids)), -1))
+
+    def __getitem__(self, node: str) -> int:
+        if (place := int(self._places[min(self._serials[node], len(self._places) - 1)])) < 0:
+            raise KeyError(node)
+        return place
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, self._serials)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self._places >= 0))
+
+    def find(self, nodes: Iterable[str]) -> Indices:
+        """Return the place of each of some nodes, or -1."""
+        return self._places[np.fromiter(map(self._serials.get, nodes, repeat(-1)), np.int64)]
+
+    def plus(self, fresh: list[str], first: int) -> "Places":
+        """Return the places with further nodes, from the place `first` on."""
+        self._serials.update(zip(fresh, count(len(self._places) - 1)))
+        more = np.arange(first, first + len(fresh))
+        return Places(self._serials, np.concatenate([self._places[:-1], more, self._places[-1:]]))
+
+    def moved(self, targets: Indices, ids: list[str]) -> "Places":
+        """Return the places of the `ids` that are left once each node moves to its target or -1."""
+        if len(self._places) > 2 * len(ids):
+            return Places.of(ids)
+        return Places(self._serials, np.append(targets, -1)[self._places])
 
 
 @dataclass
@@ -62,12 +124,17 @@ class ScannedNodes:
     spans: list[Span] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.places = dict(zip(self.ids, range(len(self.ids)), strict=True))
+        self.places = Places.of(self.ids)
+
+    @property
+    def has_counted(self) -> Mask:
+        """A mask of the scan's nodes that have ever reported a count."""
+        return np.asarray(~np.isnan(self.counted[0]))
 
     @property
     def counting(self) -> list[str]:
         """The ids of the scan's nodes that have ever reported a count."""
-        return list(compress(self.ids, (~np.isnan(self.counted[0])).tolist()))
+        return list(compress(self.ids, self.has_counted.tolist()))
 
     def admit(
         self, reading: Reading, pinned: Collection[str], window: int, memory: float, whole: bool
@@ -82,8 +149,8 @@ class ScannedNodes:
         """
         before, period = len(self.ids), reading.period
         heard = self._enrolled([*reading.counts, *(late.node for late in reading.amendments)])
-        self.counted[0, heard] = np.fmin(self.counted[0, heard], period)
-        self.counted[1, heard] = period
+        first, last = self.counted
+        first[heard], last[heard] = np.fmin(first[heard], period), period
         linked, edges = self._linked(reading, whole)
         present = np.concatenate([heard, linked, self._enrolled(list(pinned))])
         self._link(period, edges, window)
@@ -99,7 +166,7 @@ class ScannedNodes:
     def places_of(self, nodes: Iterable[str]) -> Array:
         """Return each node id's index in the scan's arrays, or -1 if the scan does not hold that
         node."""
-        return np.fromiter(map(self.places.get, nodes, repeat(-1)), np.int64)
+        return self.places.find(nodes)
 
     def by_node(self, values: Mapping[str, float], absent: float) -> Array:
         """Turn values by node id into an array in the order of the scan's nodes, with `absent` for
@@ -119,10 +186,10 @@ class ScannedNodes:
     def _enrolled(self, nodes: list[str]) -> Array:
         """Return the places of some nodes, after adding those that had none."""
         places = self.places_of(nodes)
-        if len(lacking := np.flatnonzero(places < 0)):
+        if len(lacking := (places < 0).nonzero()[0]):
             named = list(map(nodes.__getitem__, lacking.tolist()))
             fresh = sorted(set(named))
-            self.places.update(zip(fresh, count(len(self.ids))))
+            self.places = self.places.plus(fresh, len(self.ids))
             self.ids += fresh
             self.counted = np.hstack([self.counted, np.full((2, len(fresh)), np.nan)])
             places[lacking] = self.places_of(named)
@@ -133,11 +200,11 @@ class ScannedNodes:
         if not reading.linked:
             return np.empty(0, np.int64), np.empty(0, np.int64)
         linked = self.places_of(reading.linked)
-        counting = np.append(~np.isnan(self.counted[0]), False)[linked]
+        counting = np.append(self.has_counted, False)[linked]
         wanted = np.ones(len(linked), bool) if whole else needed(counting, reading.edges)
         if len(fresh := np.flatnonzero(wanted & (linked < 0))):
             linked[fresh] = self._enrolled([reading.linked[i] for i in fresh.tolist()])
-        return linked[wanted], edge_keys(np.where(wanted, linked, -1)[reading.edges])
+        return linked[wanted], edge_keys(np.where(wanted, linked, -1).take(reading.edges))
 
     def _link(self, period: int, edges: Array, window: int) -> None:
         if self.spans and np.array_equal(edges, self.spans[-1].edges):
@@ -149,14 +216,15 @@ class ScannedNodes:
     def _kept(self, present: Array, period: int, window: int, memory: float) -> Array:
         (first, last), kept = self.counted, np.zeros(len(self.ids), bool)
         kept[present] = True
-        self.present = max(self.present * (1 - 1 / memory), float(kept.sum()))
-        if kept.all():
+        named = np.count_nonzero(kept)
+        self.present = max(self.present * (1 - 1 / memory), float(named))
+        if named == len(kept):
             return np.arange(len(kept))
-        kept |= period - last < np.clip((last - first) / 2, window, max(window, memory))
+        kept |= period - last < np.maximum(np.minimum((last - first) / 2, memory), window)
         gone = np.flatnonzero(~kept)
         # Without a graph, nothing tells a node that has gone from one that rarely counts.
         least = 0 if len(self.spans[-1].edges) else _FEW
-        room = max(0, int(max(least, _SPARE * self.present)) - int(kept.sum()))
+        room = max(0, int(max(least, _SPARE * self.present)) - (len(kept) - len(gone)))
         if len(gone) > room:  # Those with the longest record are the likeliest to come back.
             worth = np.fmax(2 * last[gone] - first[gone], -np.inf)
             gone = gone[np.argsort(-worth, kind="stable")[:room]]
@@ -164,11 +232,7 @@ class ScannedNodes:
         return np.flatnonzero(kept)
 
     def _drop(self, kept: Array, targets: Array) -> None:
-        self.ids, self.counted = (
-            list(map(self.ids.__getitem__, kept.tolist())),
-            self.counted.take(kept, 1),
-        )
-        self.__post_init__()
+        self.ids = list(compress(self.ids, (targets >= 0).tobytes()))
+        self.counted, self.places = self.counted.take(kept, 1), self.places.moved(targets, self.ids)
         for span in self.spans:
-            keys = targets[span.edges >> 32] << 32 | targets[span.edges & 0xFFFFFFFF]
-            span.edges = keys[keys >= 0]
+            span.edges = _renumbered(span.edges, targets)

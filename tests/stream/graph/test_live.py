@@ -202,3 +202,18 @@ def test_histories_share_the_edges_of_a_graph_until_it_changes():
     assert named(graph, other.alive(20, 30)) == {frozenset("ab"), frozenset("bc")}
     graph.edges.ttl = 20
     assert named(graph, one.alive(40, 50)) == {frozenset("bc")}
+
+
+def test_histories_share_a_period_only_if_they_have_seen_the_same_events():
+    graph = LiveGraph(100)
+    one, other = (EdgeHistory(graph, Periods(10)) for _ in range(2))
+    apply(
+        graph, Edge("a", "b", time=1.0), Edge("b", "c", time=2.0), RemoveEdge("a", "b", time=13.0)
+    )
+    newcomer, periods = EdgeHistory(graph, Periods(10)), [(0, 10), (10, 20), (20, 30)]
+    answers = [one.alive(*period) for period in periods]
+    assert [len(named(graph, edges)) for edges in answers] == [2, 2, 1]
+    assert all(
+        other.alive(*period) is edges for period, edges in zip(periods, answers, strict=True)
+    )
+    assert named(graph, newcomer.alive(0, 10)) == {frozenset("bc")}

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, Indices, NodeNumbers
 from graphvigil.runtime.kernels import inlined, kernel
-from graphvigil.scoring.arrays import distinct, mix
+from graphvigil.scoring.arrays import mix
 from graphvigil.stream.records import Record, frozen
 
 COUNT, DENOMINATOR, BASELINE = range(3)
@@ -37,8 +37,10 @@ class Packed(Record):
 
 def joined(pieces: list[Array]) -> Array:
     """Concatenate structured arrays of `ENTRY` rows, in order. Each row adds to a node's count, or
-    replaces it."""
-    return np.concatenate([piece.view(_BYTES) for piece in (NO_ENTRIES, *pieces)]).view(ENTRY)
+    replaces it. A single array is not copied."""
+    if len(pieces) < 2:
+        return pieces[0] if pieces else NO_ENTRIES
+    return np.concatenate([piece.view(_BYTES) for piece in pieces]).view(ENTRY)
 
 
 def taken(entries: Array, rows: Indices) -> Array:
@@ -71,7 +73,9 @@ def unpacked(record: Packed) -> Array:
 def sums(entries: Array, field: int) -> tuple[Array, Array]:
     """Sum a period's count records of one `field` (count, denominator or baseline) by node, across
     strata. Return the sorted numbers of the nodes that have any, and their sums."""
-    own = np.flatnonzero(entries["field"] == field)
+    (own,) = (entries["field"] == field).nonzero()
+    if not len(own):
+        return own, np.empty(0)
     nodes, places = compacted(entries["node"][own])
     return nodes, np.bincount(places, entries["amount"][own], len(nodes))
 
@@ -82,9 +86,12 @@ def compacted(nodes: NodeNumbers) -> tuple[NodeNumbers, Indices]:
     if not nodes.size:
         return nodes.ravel(), nodes
     places = np.empty(int(nodes.max()) + 1, np.int64)
-    numbers = distinct(nodes)
+    flat, order = nodes.ravel(), np.arange(nodes.size)
+    places[flat] = order  # Of the repeats of a number, one is left there.
+    numbers = flat.compress(places.take(flat) == order)
+    numbers.sort()
     places[numbers] = np.arange(len(numbers))
-    return numbers, places[nodes]
+    return numbers, places.take(nodes)
 
 
 @inlined

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Indices
+from graphvigil.runtime.arrays import Array, Indices, Mask
 from graphvigil.scoring.attributes import raw_value
 from graphvigil.stream.detectors.scan.counting.entries import (
     BASELINE,
     DENOMINATOR,
     ENTRY,
+    compacted,
     joined,
     taken,
 )
@@ -25,17 +26,23 @@ def counts_in(events: Batch, settings: ScanSettings, parts: dict[str, int]) -> t
     A count that came before any stream was scanned names no stream, and belongs to the scan's
     first.
     """
-    rows, streams = np.flatnonzero(events["op"] == COUNT), settings.counted_streams
-    rows = rows[events.mapped(events["stream"][rows], streams.__contains__, True)]
+    (rows,), streams = (events["op"] == COUNT).nonzero(), settings.counted_streams
+    rows = rows[_of_streams(events, rows, streams, bare=True)]
     entries, totals = _entries(events, rows, "node_number"), events["total"][rows]
     entries["replaces"] = ~np.isnan(totals)
     entries["amount"] = np.where(np.isnan(totals), events["value"][rows], totals)
     apart: list[str | None] = [*settings.streams] if settings.streams else [None]
     for stream in apart:
-        of_stream = events.mapped(events["stream"][rows], str(stream).__eq__, stream == streams[0])
-        own = np.flatnonzero(of_stream) if stream else np.arange(len(rows))
-        codes, places = np.unique(events["stratum"][rows[own]], return_inverse=True)
-        names = [part_name("" if c == ABSENT else events.texts[c], stream) for c in codes.tolist()]
+        own = (
+            _of_streams(events, rows, [stream], bare=stream == streams[0])
+            if stream
+            else slice(None)
+        )
+        codes, places = compacted(events["stratum"][rows[own]] - ABSENT)
+        strata = (
+            "" if code == ABSENT else events.texts[code] for code in (codes + ABSENT).tolist()
+        )
+        names = (part_name(stratum, stream) for stratum in strata)
         numbers = [parts.setdefault(name, len(parts) + 1) if name else 0 for name in names]
         entries["part"][own] = np.array(numbers, int)[places]
     pieces, sources = [entries], [rows]
@@ -70,6 +77,18 @@ def edges_in(events: Batch, settings: ScanSettings) -> tuple[Array, Array]:
 def unfit(events: Batch, field: str) -> Array:
     """Mark the edge events whose `field` is text, or a number too large to be counted."""
     return np.asarray((np.abs(_field_of(events, field)) > MAX_AMOUNT) & (events["op"] == EDGE))
+
+
+def _of_streams(events: Batch, rows: Indices, streams: list[str], *, bare: bool) -> Mask:
+    """Mark which of the counts at `rows` name one of some streams, or with `bare` none. Each of
+    a thousand scans may ask this of a thousand streams, so no function is called for each."""
+    codes, chosen = events["stream"][rows], np.zeros(len(events.texts) + 1, bool)
+    used = events.used(codes)
+    names = np.array(events.texts_of(used), object)
+    for stream in streams:
+        chosen[used[names == stream]] = True
+    chosen[ABSENT] = bare
+    return np.asarray(chosen[codes])
 
 
 def _field_of(events: Batch, name: str) -> Array:

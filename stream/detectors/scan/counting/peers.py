@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.kernels import kernel
 from graphvigil.stream.detectors.scan.counting.entries import compacted
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.records import Record
@@ -48,10 +49,12 @@ class Peers:
         between `nodes` and `peers`. Returns each node once, and how many of its neighbours were not
         yet counted in the period or, in a scan of `new-peers`, are new to it."""
         held, ends = self._held, _ends(ids, nodes, peers)
-        counted = held.counted.get(period, ends[0][:0])
-        new = ~np.isin(directed(*ends), counted) if len(counted) else np.ones(len(nodes), bool)
-        recent = held.counted | {period: np.append(counted, directed(*ends)[new])}
-        held.counted = {p: pairs for p, pairs in recent.items() if p > max(recent) - _REVISED}
+        met, new = directed(*ends), np.ones(len(nodes), bool)
+        if len(counted := held.counted.get(period, met[:0])):
+            new = ~np.isin(met, counted)
+            met = np.append(counted, met[new])
+        recent, since = held.counted | {period: met}, max([period, *held.counted]) - _REVISED
+        held.counted = {p: pairs for p, pairs in recent.items() if p > since}
         if self._only_new:
             pairs = undirected(*ends)
             if len(held.pairs):
@@ -73,13 +76,30 @@ class Peers:
 
     def _meet(self, pairs: Array, period: float, since: float) -> None:
         held = self._held
-        kept = held.last_met >= since
-        periods = np.append(held.last_met[kept], np.full(len(pairs), period))
-        pairs = np.append(held.pairs[kept], np.sort(pairs))
-        order = np.argsort(pairs, kind="stable")  # of two sorted runs, in linear time
-        pairs = pairs[order]
-        first = np.flatnonzero(np.append(True, pairs[1:] != pairs[:-1])[: len(pairs)])
-        held.pairs, held.last_met = pairs[first], np.maximum.reduceat(periods[order], first)
+        met = np.sort(pairs)
+        held.pairs, held.last_met = _merged(held.pairs, held.last_met, met, float(period), since)
+
+
+@kernel
+def _merged(
+    pairs: Array, last_met: Array, met: Array, period: float, since: float
+) -> tuple[Array, Array]:
+    """Merge the sorted `pairs` that were last met `since` a period with the sorted ones `met` in
+    `period`. Return each pair once, and the last period in which it was met."""
+    both = np.empty(len(pairs) + len(met), np.int64)
+    periods, size, i, j = np.empty(len(both)), 0, 0, 0
+    while i < len(pairs) or j < len(met):
+        if j == len(met) or (i < len(pairs) and pairs[i] <= met[j]):
+            pair, last, i = pairs[i], last_met[i], i + 1
+            if last < since:
+                continue
+        else:
+            pair, last, j = met[j], period, j + 1
+        if size and both[size - 1] == pair:
+            periods[size - 1] = max(periods[size - 1], last)
+        else:
+            both[size], periods[size], size = pair, last, size + 1
+    return both[:size], periods[:size]
 
 
 def directed(nodes: Array, peers: Array) -> Array:
@@ -95,6 +115,6 @@ def undirected(nodes: Array, peers: Array) -> Array:
 
 
 def _ends(ids: list[str], nodes: Array, peers: Array) -> tuple[Array, Array]:
-    numbers, places = compacted(np.append(nodes, peers))
-    both = digests([ids[number] for number in numbers.tolist()])[places]
+    numbers, places = compacted(np.concatenate([nodes, peers]))
+    both = digests(list(map(ids.__getitem__, numbers.tolist())))[places]
     return both[: len(nodes)], both[len(nodes) :]

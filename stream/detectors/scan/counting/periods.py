@@ -197,7 +197,7 @@ class PeriodCounts:
         closed, closable = self.progress.follow(counts, places, complete)
         first = self.open if self._counted[0] and self.open is not None else -math.inf
         late = (ends <= closed) | (periods < first)
-        for period, some in by_value(periods, np.flatnonzero(~late)):
+        for period, some in by_value(periods, (~late).nonzero()[0]):
             self._append(self._open_entries[period], taken(entries, some))
             self.open = period if self.open is None else min(self.open, period)
         then_open = np.where(late, first, periods)
@@ -327,12 +327,14 @@ class PeriodCounts:
         return np.asarray(self._reported | (entries["amount"] >= 0))
 
     def _holding(self, times: Times) -> tuple[Array, Times | float]:
-        """Return the period of each time, and its end. Mostly they all have the same."""
+        """Return the period of each time, and its end. Mostly they lie in one period, or two."""
         if not len(times):
             return times, times
-        first = self.periods.holding(float(times.min()))
-        if times.max() < (end := self.periods.start(first + 1)):
+        first, latest = self.periods.holding(float(times.min())), times.max()
+        if latest < (end := self.periods.start(first + 1)):
             return np.full(len(times), first, float), end
+        if latest < (next_end := self.periods.start(first + 2)):
+            return (later := times >= end) + float(first), np.where(later, next_end, end)
         return (periods := self.periods.holding(times)), self.periods.start(periods + 1)
 
     def _append(self, pieces: list[Array], entries: Array) -> None:
@@ -374,9 +376,11 @@ class PeriodCounts:
 def by_value(values: Array, rows: Indices) -> Iterator[tuple[int, Array]]:
     """Split some rows by their whole-numbered values, keeping their order."""
     own = values[rows]
-    if len(own) and own.min() < own.max():
+    if (own[1:] < own[:-1]).any():
         order = np.argsort(own, kind="stable")
-        for some in np.split(rows[order], np.flatnonzero(np.diff(own[order])) + 1):
-            yield int(values[some[0]]), some
-    elif len(own):
-        yield int(own[0]), rows
+        own, rows = own[order], rows[order]
+    start = 0
+    while start < len(own):
+        stop = own.searchsorted(own[start], "right")
+        yield int(own[start]), rows[start:stop]
+        start = stop

@@ -2,13 +2,15 @@
 `Reading` that shares no memory with the live graph."""
 
 import math
+import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, NodeNumbers, NodePairs
+from graphvigil.scanstats.surveillance.detection.layout import edge_keys
 from graphvigil.scoring.arrays import distinct
 from graphvigil.stream.detectors.scan.counting.entries import (
     BASELINE,
@@ -45,17 +47,15 @@ class Surroundings(NamedTuple):
 
 
 class _Linked(NamedTuple):
-    """A period's graph by node id, which serves later periods while its source is the same."""
+    """A graph by node id."""
 
-    source: NodePairs
-    whole: int
-    """The number of linked nodes, before any were left out."""
-    named: set[str] | None
-    """The nodes that it was cut down to, with their bridges."""
     ids: list[str]
     edges: NodePairs
+    """Rows of two places in `ids`."""
 
 
+_wholes: dict[int, _Linked] = {}
+"""By the identity of a living array of edges, their graph, which all scans and periods share."""
 _NOTHING = Surroundings(np.empty((0, 2), int), {}, np.empty(0, int), [])
 
 
@@ -73,8 +73,9 @@ class Reader:
         self._edges, self._columns, self._peers = intake.edges, intake.columns, intake.peers
         self._ids, self._around = intake.edges.graph.ids, _NOTHING
         self._unignored = _NOTHING.edges, _NOTHING.edges
-        """The last lasting edges, and those of them that have no ignored end."""
-        self._last: _Linked | None = None
+        """The last edges, and those of them that have no ignored end."""
+        self._cut: tuple[_Linked, set[str], _Linked] | None = None
+        """The graph that was last cut down, the nodes that it was cut down to, and the result."""
 
     @property
     def held(self) -> list[NodeNumbers]:
@@ -111,18 +112,12 @@ class Reader:
         the parts of a large graph that are far from those that have ever had counts."""
         amendments = [each for amended in closed.amended for each in self._amendments(amended)]
         counts = self._counts(closed.period, closed.entries)
-
-        def named(linked: int) -> set[str] | None:
-            if not scanned or self._settings.needs_whole_graph or not is_large(linked, len(counts)):
-                return None
-            every = {*scanned.counting, *counts, *(amendment.node for amendment in amendments)}
-            return every if is_large(linked, len(every)) else None
-
+        heard = {*counts, *(late.node for late in amendments)} if amendments else counts
         return Reading(
             closed.period,
             counts,
             self._by_id(*sums(closed.entries, BASELINE)),
-            *self._linked(named),
+            *self._graph_for(scanned, heard),
             closed.vouched,
             amendments,
             {name: self._by_id(*column) for name, column in self._around.columns.items()},
@@ -165,25 +160,26 @@ class Reader:
             return self._unignored[1]
         gone = among_ignored(self._ignore, self._edges.graph, edges).any(axis=1)
         kept = edges[~gone] if gone.any() else edges
-        if not (edges.flags.writeable or self._ignore.reads_labels):
-            self._unignored = edges, frozen(kept)
+        if not self._ignore.reads_labels:
+            self._unignored = edges, kept
         return kept
 
-    def _linked(self, named: Callable[[int], set[str] | None]) -> tuple[list[str], NodePairs]:
-        """Return the period's linked nodes and edges. Given how many nodes are linked, `named`
-        tells the ids of those to cut the graph down to, if it is to be."""
-        source, last = self._around.edges, self._last
-        if last and last.source is source and last.named == named(last.whole):
-            return last.ids, last.edges
-        numbers, edges = compacted(source)
-        ids = list(map(self._ids.__getitem__, numbers.tolist()))
-        if (kept := named(len(ids))) is not None:
-            counting = np.fromiter(map(kept.__contains__, ids), bool, len(ids))
-            places, edges = compacted(edges[needed(counting, edges)[edges].all(axis=1)])
-            ids = list(map(ids.__getitem__, places.tolist()))
-        lasting = not source.flags.writeable
-        self._last = _Linked(source, len(numbers), kept, ids, edges) if lasting else None
-        return ids, edges
+    def _graph_for(self, scanned: ScannedNodes | None, heard: Collection[str]) -> _Linked:
+        """Return the period's graph. If it is large, that is only what the `scanned` nodes that
+        have had counts, and those `heard` now, need of it."""
+        whole = _whole(self._ids, self._around.edges)
+        if not scanned or self._settings.needs_whole_graph:
+            return whole
+        if not is_large(len(whole.ids), max(len(heard), int(scanned.has_counted.sum()))):
+            return whole
+        if not is_large(len(whole.ids), len(named := {*scanned.counting, *heard})):
+            return whole
+        if not (self._cut and self._cut[0] is whole and self._cut[1] == named):
+            ids, edges = whole
+            wanted = needed(np.fromiter(map(named.__contains__, ids), bool, len(ids)), edges)
+            kept = edges.compress(wanted[edges[:, 0]] & wanted[edges[:, 1]], axis=0)
+            self._cut = whole, named, _linked(ids, kept)
+        return self._cut[2]
 
     def _amendments(self, amended: Amended) -> Iterator[Amendment]:
         period, after = amended.period, self._counts(amended.period, amended.after)
@@ -217,8 +213,25 @@ class Reader:
         return self._by_id(*sums(entries, COUNT))
 
     def _by_id(self, nodes: NodeNumbers, values: Array) -> dict[str, float]:
+        if not len(nodes):
+            return {}
         if len(self._around.ignored):
             seen = ~np.isin(nodes, self._around.ignored)
             nodes, values = nodes[seen], values[seen]
         ids = map(self._ids.__getitem__, nodes.tolist())
         return dict(zip(ids, values.tolist(), strict=True))
+
+
+def _whole(ids: list[str], edges: NodePairs) -> _Linked:
+    """Return the graph of some read-only edges between node numbers, with each edge once."""
+    if id(edges) not in _wholes:
+        keys = edge_keys(edges)
+        _wholes[id(edges)] = _linked(ids, np.column_stack([keys >> 32, keys & 0xFFFFFFFF]))
+        weakref.finalize(edges, _wholes.pop, id(edges), None)
+    return _wholes[id(edges)]
+
+
+def _linked(ids: list[str], edges: NodePairs) -> _Linked:
+    """Return the graph of some edges, whose ends are places in `ids`, without the other nodes."""
+    ends, edges = compacted(edges)
+    return _Linked(list(map(ids.__getitem__, ends.tolist())), frozen(edges))

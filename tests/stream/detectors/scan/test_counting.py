@@ -10,6 +10,7 @@ from graphvigil.runtime.progress import quietly
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.counting.entries import ENTRY, settled
 from graphvigil.stream.detectors.scan.counting.missing_reports import MissingReports
+from graphvigil.stream.detectors.scan.counting.peers import Peers
 from graphvigil.stream.detectors.scan.counting.reporters import RECENT, REGULAR
 from graphvigil.stream.detectors.scan.reading import Amendment, Reading
 from graphvigil.stream.engine.engine import Engine
@@ -79,6 +80,17 @@ def test_the_missing_reporters_are_those_that_a_tuple_for_each_gives():
     assert found == list(slow_absent(readings))
     assert sum(map(bool, found)) > 3
     assert len(reports.record().reporters) <= 24
+
+
+def test_the_new_peers_are_those_that_a_dictionary_of_pairs_gives():
+    draw, ids, peers, last_met = random.Random(0), list("abcdefghijkl"), Peers(True, 30), {}
+    for period in range(150):
+        pairs = sorted({tuple(draw.sample(range(len(ids)), 2)) for _ in range(3)})
+        wanted = dict.fromkeys((node for node, _ in pairs), 0)
+        for pair in pairs:
+            wanted[pair[0]] += last_met.get(frozenset(pair), -np.inf) < period - 30
+        last_met |= dict.fromkeys(map(frozenset, pairs), period)
+        assert dict(zip(*peers.count(ids, *np.array(pairs).T, period), strict=True)) == wanted
 
 
 def fed(engine, events, time):
