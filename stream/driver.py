@@ -15,6 +15,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.base import Detector, Finish, Job
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.engine.steps import Apply, Complete, Configure, Done, Flush, Start, Step
+from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.events.record import record_of
 from graphvigil.stream.sources.base import Source
 from graphvigil.stream.sources.partitions.merge import BUFFERED, Merger, Release
@@ -148,6 +149,16 @@ class Driver:
         grace = self.engine.settings.grace
         release = self._release or self._merger.release(self.partitions, now, grace, ended=ended)
         return self._apply(release, now)
+
+    def finish(self, now: float) -> None:
+        """End the input for good: apply all its events, move time on to the last of them, and have
+        the detectors close their last periods."""
+        self.turn(now, ended=True)
+        reached = self.engine.clock.reached
+        end = max((each.time_at_end(reached, now) for each in self.partitions), default=reached)
+        if end > reached:
+            self._apply(Release(Batch.join([]), [], end, end), now)
+        self.flush(now, idle=True, ended=True)
 
     def flush(self, now: float, *, idle: bool = False, ended: bool = False) -> None:
         """Have the detectors evaluate the events applied so far, without waiting for their next

@@ -9,6 +9,7 @@ from graphvigil.files.inputs import Inputs
 from graphvigil.files.starting import starting_batches
 from graphvigil.stream.driver import Driver
 from graphvigil.stream.events.batch import Batch
+from graphvigil.stream.sources.batches import BatchSource
 from graphvigil.stream.sources.partitions.usage import Usage
 from graphvigil.terminal import bar
 
@@ -44,7 +45,9 @@ def replay(driver: Driver, inputs: Inputs, between: Callable[[], None]) -> Usage
     # Only another input can repeat a line, so one alone needs no event ids.
     named = len(inputs.each) + len(driver.engine.settings.history) > 1
     usage = feed(driver, inputs, between, named=named)
-    driver.flush(time.time(), idle=True, ended=True)
+    (source,) = driver.sources
+    assert isinstance(source, BatchSource)
+    driver.finish(source.now)
     between()
     return usage
 

@@ -131,8 +131,7 @@ class Monitor:
         """End the input: evaluate all remaining events, close the scans' last time period, and
         return the alerts."""
         self._catch_up()
-        self._driver.turn(now := time.time(), ended=True)
-        self._driver.flush(now, idle=True, ended=True)
+        self._driver.finish(time.time())
         return self._alerts()
 
     def scores(self, detector: str | None = None, top: int | None = None) -> dict[str, Any]:

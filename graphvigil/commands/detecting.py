@@ -39,7 +39,7 @@ def warn_of_open_waits(engine: Engine) -> None:
         if rule.holds_back:
             log.warning(
                 "%s has ended no wait after %s: the events after that are too few to bear out "
-                "their leap in time. `graphvigil match` believes every date.",
+                "their leap in time. If their dates are right, add two `heartbeat` events.",
                 *(rule.name, format_time(max(0.0, engine.clock.reached))),
             )
 

@@ -196,10 +196,21 @@ def test_an_edge_that_is_corrected_to_an_earlier_time_is_replaced(tmp_path, befo
 
 
 @pytest.mark.parametrize("how", ["replay", "load"])
-def test_waits_that_sparse_events_cannot_end_are_named(tmp_path, how):
+@pytest.mark.parametrize(
+    ("last", "unanswered"),
+    [
+        ("e,f,2024-03-08T04:00 g,h,2024-03-10T23:00", ["cd", "ef"]),
+        ("e,f,2024-03-28T04:00 g,h,2024-04-20T04:00", ["cd", "ef"]),
+        ("e,f,2024-03-08T04:00 g,h,2025-03-08T04:30", ["cd"]),
+        ("e,f,2025-03-04T03:30", []),
+    ],
+)
+def test_the_last_events_of_a_sparse_file_end_waits_unless_their_year_may_be_mistyped(
+    tmp_path, how, last, unanswered
+):
     config = rule(tmp_path, "(a)-->(b)", not_followed_by={"template": "(b)-->(a)", "within": "2h"})
     rows = "source,target,time a,b,2024-03-04T01:00 b,a,2024-03-04T02:00 c,d,2024-03-04T03:00"
-    done = cli(how, config, *files(tmp_path, e=f"{rows} e,f,2024-03-20T04:00"))
-    assert "r has ended no wait after 2024-03-04T03:00" in done.stderr
-    done = cli("replay", config, *files(tmp_path, e=f"{rows} e,f,2024-03-04T06:00"))
-    assert ("has ended no wait" in done.stderr, len(lines(done.stdout))) == (False, 2)
+    done = cli(how, config, *files(tmp_path, e=f"{rows} {last}"))
+    told = ["".join(alert["nodes"]) for alert in lines(done.stdout) if alert["status"] == "firing"]
+    assert told == ["ab"] * bool(unanswered) + unanswered  # b's answer is itself unanswered
+    assert ("r has ended no wait after 2024-03-0" in done.stderr) == ("2025" in last)

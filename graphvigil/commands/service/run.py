@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from graphvigil.commands import options
-from graphvigil.commands.detecting import fail_if, scores_writer
+from graphvigil.commands.detecting import fail_if, scores_writer, warn_of_open_waits
 from graphvigil.commands.service.serving import serve, service_for
 from graphvigil.files.config import load_settings
 from graphvigil.stream.config import Settings
@@ -45,5 +45,6 @@ def command(
         service.reload(read)
     serve(service, exit_when_idle=exit_when_idle, accept_gaps=accept_gaps)
     if not service.stopping:
+        warn_of_open_waits(service.engine)
         write_scores(service.engine)
         fail_if(service.usage.failure(service.engine.settings.streams))

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 import msgspec
 
 from graphvigil.files.exports.checks import only_scanned, owners_of, refuse_if_disguised
-from graphvigil.files.exports.completeness import complete_until, times_reached
+from graphvigil.files.exports.completeness import complete_until, last_change, times_reached
 from graphvigil.files.exports.revisions import as_sent, differences, moved_back, withdrawn_by
 from graphvigil.files.exports.rows import ExportedEvent, Series, exports_in, stream_of
 from graphvigil.files.inputs import Inputs
@@ -58,7 +58,9 @@ def changes(
     ]
     sent.sort(key=_order)
     events, places = [encode(as_sent(row)) for row in sent], [row.place for row in sent]
-    until = complete_until(exports, reached, settings, now)
+    until = max(
+        complete_until(exports, reached, settings, now), last_change(exports, settings, now)
+    )
     return Load(uuid.uuid4().hex, after, events, places, until, remembered)
 
 

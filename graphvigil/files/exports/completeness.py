@@ -1,5 +1,5 @@
 """Works out up to which time the exports of a `graphvigil load` are complete, so that the periods
-that they fill can close."""
+that they fill can close, and the waits of rules can end."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ from graphvigil.stream.config import Settings
 from graphvigil.stream.events.digests import digests
 from graphvigil.stream.events.schema import Count
 from graphvigil.stream.events.times import DAY
-from graphvigil.stream.sources.partitions.watermark import CLAIM, Watermark
+from graphvigil.stream.sources.partitions.watermark import CLAIM, Watermark, time_at_end
 
 _STEP = 1.5
 """A date is always believed if it is within so many periods of the one before."""
@@ -46,6 +46,15 @@ def complete_until(
         for scan in settings.scans
     )
     return max(by_scan, default=-math.inf)
+
+
+def last_change(exports: list[Export], settings: Settings, now: float) -> float:
+    """Return the time to which the last nodes and edges of some files bring a load, as they would
+    a replay."""
+    files = [list(export.rows.values()) for export in exports if not export.stream]
+    reached = max((row.place for rows in files for row in rows), default=-math.inf)
+    dates = (np.array([row.event.time or math.nan for row in rows]) for rows in files)
+    return max((time_at_end(reached, d, settings.horizon, now) for d in dates), default=reached)
 
 
 def _end_of(export: Export, reached: float, settings: Settings, now: float) -> float:

@@ -24,7 +24,7 @@ from graphvigil.stream.sources.partitions.positions import (
     Rejected,
 )
 from graphvigil.stream.sources.partitions.usage import Usage
-from graphvigil.stream.sources.partitions.watermark import Watermark, claims_of
+from graphvigil.stream.sources.partitions.watermark import Watermark, claims_of, time_at_end
 
 NOWHERE = Place(-math.inf, 0)
 _REST_APPLIED = "; the record's other events were applied"
@@ -84,6 +84,11 @@ class Partition:
         self.drained_at = at
         if self.front.time == -math.inf:
             self.front = Place(self._watermark.present, self.front.order)
+
+    def time_at_end(self, reached: float, now: float) -> float:
+        """Return the event time to which this partition's last events bring the time `reached`,
+        given that no more will come."""
+        return time_at_end(reached, self._watermark.latest, self._limits[1], now)
 
     def take(self, bound: Place) -> list[Batch]:
         """Remove and return this partition's queued events up to and including `bound`, a position

@@ -85,6 +85,19 @@ def claims_of(batch: Batch, untimed: Mask, silent: Mask, now: float) -> Array:
     return claims
 
 
+def time_at_end(reached: float, latest: Times, horizon: float, now: float) -> float:
+    """Return how far event time has come when an input ends, from the time `reached` so far and the
+    times of its `latest` events, in the order of arrival.
+
+    No further event can bear out a leap, so time goes on to the last event, by steps of up to
+    `horizon`. A longer step may be a mistyped year, and a date that is still to come is wrong.
+    """
+    past, time = latest[latest < now - NEAR], reached
+    for date in np.sort(past[(past > reached) & (past <= past[-1:])]).tolist():
+        time = date if date <= time + horizon else time
+    return time
+
+
 class Watermark:
     """The event time that one partition has reached, which a single wrong date cannot move.
 
@@ -109,6 +122,12 @@ class Watermark:
         """Advance the watermark by the next events' times, senders and kinds of time (`claims`),
         and return its value after each event."""
         return _advance(self._state, *self._rings, claims, *self._limits)
+
+    @property
+    def latest(self) -> Times:
+        """The times of the last few dozen events, believed or not, in the order of arrival."""
+        events = int(self._state["events"][0])
+        return np.roll(self._rings[0], -events)[max(0, _EVENTS - events) :]
 
     def record(self) -> WatermarkRecord:
         """Return the watermark in its stored form."""

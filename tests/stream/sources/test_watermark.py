@@ -14,7 +14,12 @@ from graphvigil import Monitor
 from graphvigil.runtime.dates import parse_time
 from graphvigil.stream.events.times import DAY, YEAR
 from graphvigil.stream.records import converted
-from graphvigil.stream.sources.partitions.watermark import Watermark, WatermarkRecord, claims_of
+from graphvigil.stream.sources.partitions.watermark import (
+    Watermark,
+    WatermarkRecord,
+    claims_of,
+    time_at_end,
+)
 from graphvigil.stream.state import encoding
 from tests.support.engines import batch, counts_held, engine_of
 from tests.support.running import cli, lines, until_idle, write_config, write_lines
@@ -394,3 +399,21 @@ def test_nor_does_one_that_comes_before_the_stream_has_a_pace():
 def test_at_the_end_of_the_input_a_count_far_ahead_is_named_and_not_scanned(caplog):
     assert monitored([*clean(), count("a", START + YEAR, value=500)]) == monitored(clean())
     assert "1 period(s), from 2021-09-13" in caplog.text
+
+
+@pytest.mark.parametrize("before", [3, 200])
+@pytest.mark.parametrize(
+    ("days", "end"),
+    [([20], 20), ([20, 45], 45), ([20, 400], 20), ([400], 0), ([20, 0], 0), ([20, 5], 5)],
+)
+def test_the_end_of_an_input_bears_out_its_last_event_within_the_horizon(before, days, end):
+    events = [edge(NODES[n % 8], "z", START + 1 - before + n) for n in range(before)]
+    events += [edge(f"x{n}", "z", START + day * DAY) for n, day in enumerate(days)]
+    (watermark := Watermark(GRACE, HORIZON)).advance(claims(events))
+    assert time_at_end(START, watermark.latest, HORIZON, NOW) == START + end * DAY
+
+
+def test_the_end_of_an_input_bears_out_no_date_in_the_future():
+    events = [edge(a, "z", NOW - 5 * DAY) for a in NODES] + [edge("x", "z", NOW + DAY)]
+    (watermark := Watermark(GRACE, HORIZON)).advance(claims(events))
+    assert time_at_end(NOW - 5 * DAY, watermark.latest, HORIZON, NOW) == NOW - 5 * DAY
