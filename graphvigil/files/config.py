@@ -1,5 +1,6 @@
 """Reads the YAML configuration, and says where in it a mistake is."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -19,8 +20,11 @@ from graphvigil.files.tables.lists import read_list
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.matching.templates import TemplateSettings
 from graphvigil.stream.errors import InputError
+from graphvigil.stream.events.times import format_duration
 from graphvigil.stream.settings.base import Section, UnknownKeyError
 from graphvigil.stream.settings.lists import ListsSettings
+
+log = logging.getLogger(__name__)
 
 Keys = Sequence[str | int]
 _S = TypeVar("_S", bound=Section)
@@ -93,7 +97,10 @@ def checked(
     context = {"folder": folder, "read_list": read_list if read_lists else None}
     try:
         built = section.model_validate(given, context=context)
-        return cast(_S, _with_censuses(built)) if isinstance(built, Settings) else built
+        if not isinstance(built, Settings):
+            return built
+        _warn_of_shortened_windows(built)
+        return cast(_S, _with_censuses(built))
     except pydantic.ValidationError as error:
         first = error.errors()[0]
     keys, raised = first["loc"], first.get("ctx", {}).get("error")
@@ -110,6 +117,17 @@ def completed(options: _T, zone: ZoneInfo | None, lists: ListsSettings) -> _T:
         return options.given(zone, lists.listed)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def _warn_of_shortened_windows(settings: Settings) -> None:
+    ttl = settings.graph.edge_ttl
+    for rule in (detector for detector in settings.detectors if detector.method == "rule"):
+        if ttl and ttl < (rule.options.within or 0):
+            log.warning(
+                "%s: edges expire after the graph's `edge_ttl` of %s, so it finds no match that "
+                "takes longer, although its `within` is longer.",
+                *(rule.name, format_duration(ttl)),
+            )
 
 
 def _with_censuses(settings: Settings) -> Settings:

@@ -211,6 +211,15 @@ def limits_of(setup: Setup[SubgraphSettings]) -> Limits:
     return limits._replace(patience=1) if options.scored else limits._replace(defers=True)
 
 
+def goes_on(setup: Setup[SubgraphSettings], former: Setup[SubgraphSettings]) -> bool:
+    """Whether a matcher can go on from the state that it had under a `former` setup. It cannot if
+    its rule has changed, or if it has let edges expire that a longer `edge_ttl` would have kept. An
+    outlier detector scores the live graph, to which expired edges never return."""
+    if setup.options.rule(setup.ignore) != former.options.rule(former.ignore):
+        return False
+    return setup.options.scored or limits_of(setup).ttl <= limits_of(former).ttl
+
+
 def follower_for(
     setup: Setup[SubgraphSettings],
     graph: LiveGraph,
@@ -218,11 +227,11 @@ def follower_for(
     former: Setup[SubgraphSettings] | None = None,
 ) -> Follower:
     """Create a detector's rule matcher with its reader of the archive. It is restored from `record`
-    if the rule is unchanged since the `former` setup, and otherwise set to catch up from the
-    archive."""
+    if that holds all that the rule needs, and otherwise set to catch up from the archive. `former`
+    is the setup under which the record was made."""
     rule, limits, archive = setup.options.rule(setup.ignore), limits_of(setup), setup.archive.view
     before = former.options.rule(former.ignore) if former else None
-    if record and before == rule:
+    if record and former and goes_on(setup, former):
         return Follower.restored(rule, limits, setup.grace, record)
     follower, kept = Follower(RuleMatcher(rule, limits), setup.grace), None
     if record and before and archive.lost_until > -math.inf:

@@ -1,6 +1,5 @@
 """Alerts on every match of a template, or on every group of matches that meets a condition."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,7 +12,7 @@ from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors import registry
 from graphvigil.stream.detectors.base import Clock, Detector, Job, Measure, Setup
 from graphvigil.stream.detectors.incidents import Incidents
-from graphvigil.stream.detectors.matching.follower import READ, follower_for
+from graphvigil.stream.detectors.matching.follower import READ, follower_for, goes_on
 from graphvigil.stream.detectors.matching.records import RuleRecord
 from graphvigil.stream.detectors.matching.settings import SubgraphSettings
 from graphvigil.stream.detectors.resident import resident_on
@@ -22,10 +21,8 @@ from graphvigil.stream.detectors.rule.evidence import Shown
 from graphvigil.stream.detectors.rule.late.backfill import Backfilled, under_another_rule
 from graphvigil.stream.detectors.rule.work import JobInput, RuleJobResult, RuleWork, Stock, Target
 from graphvigil.stream.events.batch import Batch
-from graphvigil.stream.events.times import format_duration, format_time
+from graphvigil.stream.events.times import format_time
 from graphvigil.stream.graph.live import LiveGraph
-
-log = logging.getLogger(__name__)
 
 _REFRESH = 1.0
 """An incident shows a match that raised no alert after so many seconds."""
@@ -182,14 +179,14 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         return lambda: RuleRecord(*parts(), self.matches, *pace, self._refresh_at)  # type: ignore[arg-type]
 
     def restore(self, record: RuleRecord, former: Setup[SubgraphSettings]) -> bool:
-        """Go on from a stored record. If the rule has changed, it matches the recent past anew, and
-        then opens and resolves incidents to agree."""
+        """Go on from a stored record. If the rule has changed, or edges now last longer, it matches
+        the recent past anew, and then opens and resolves incidents to agree."""
         self.matches, self._began, self._until = record.matches, record.began, record.until
         self._pending, self._flush, self._now = record.pending, Target(*record.flush), record.now
         self._refresh_at = record.refresh_at
         if record.follower and record.health:
             follower = follower_for(self.setup, self.graph, record.follower, former)
-            if follower.matcher.rule == former.options.rule(former.ignore):
+            if goes_on(self.setup, former):
                 self._adopt(
                     RuleWork(follower, record.streaks, record.backfill, record.health),
                     restored=True,
@@ -268,12 +265,6 @@ class RuleDetector(Detector[SubgraphSettings, RuleRecord]):
         self._rule, self._reach, self._waits = matcher.rule, matcher.reach, matcher.rule.waits
         self._read = follower.position
         """Up to which position its jobs have been given events."""
-        if (ttl := self.setup.graph.edge_ttl) and ttl < (matcher.rule.within or 0):
-            log.warning(
-                "%s: edges expire after the graph's `edge_ttl` of %s, so it finds no match that "
-                "takes longer, although its `within` is longer.",
-                *(self.name, format_duration(ttl)),
-            )
         if not restored or follower.rereading:
             work.health.names.note_graph(self.graph)
         refreshed = self.refreshed if self.setup.shown else None

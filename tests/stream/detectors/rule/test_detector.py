@@ -5,6 +5,7 @@ import pytest
 
 from graphvigil import InputError, Monitor
 from graphvigil.runtime.dates import parse_time
+from graphvigil.stream.engine.engine import Engine
 from tests.support.engines import engine_of
 from tests.support.rules import (
     DAY,
@@ -337,6 +338,29 @@ def test_a_count_of_nodes_that_no_group_can_reach_is_told(group_by):
     assert "count(distinct payer) is at most" in summary
 
 
-def test_edges_that_expire_within_the_window_are_pointed_out(caplog):
-    Monitor(config(template="triangle", within="1d", graph={"edge_ttl": "1h"}))
+def test_edges_that_expire_within_the_window_are_pointed_out_of_the_present_settings_only(caplog):
+    monitor = Monitor(config(template="triangle", within="1d", graph={"edge_ttl": "1h"}))
     assert "`edge_ttl`" in caplog.text
+    caplog.clear()
+    Engine(monitor._driver.engine.settings)  # as a restart does with the stored settings
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("graph", [{}, {"edge_ttl": "1d"}])
+@pytest.mark.parametrize("window", [{}, {"within": "2d"}])
+def test_a_rule_gets_back_the_edges_that_a_longer_ttl_would_have_kept(graph, window):
+    ring = {"template": "(a)-[*3]->(a)", **window}
+    monitor = Monitor(config(**ring, graph={"edge_ttl": "3h"}))
+    events = [edge("uv", 0), *(edge((f"x{n}", "y"), n * HOUR) for n in range(1, 10))]
+    events += [edge(ends, 10 * HOUR) for ends in ("vw", "ab", "bc", "ca")]
+    assert story(monitor.feed(events) + monitor.tick()) == [("firing", "abc")]
+    assert story(reconfigured(monitor, **ring, graph=graph)) == []
+    assert story(monitor.feed([edge("wu", 11 * HOUR)]) + monitor.tick()) == [("firing", "uvw")]
+
+
+def test_a_shorter_ttl_ends_the_matches_whose_edges_are_too_old():
+    monitor = Monitor(config(template="triangle"))
+    events = [edge(ends, 0) for ends in ("ab", "bc", "ca")]
+    assert story(monitor.feed(events) + monitor.tick()) == [("firing", "abc")]
+    assert reconfigured(monitor, template="triangle", graph={"edge_ttl": "1h"}) == []
+    assert story(monitor.feed(later(2 * HOUR)) + monitor.tick()) == [("resolved", "abc")]
