@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from graphvigil.stream.alerts import SERVICE, Alert
@@ -51,13 +51,13 @@ class ServiceHealth:
         self,
         stored: Mapping[str, IncidentsRecord],
         memory: Memory | None = None,
-        started: float = -math.inf,
+        ready_at: Callable[[], float] = lambda: -math.inf,
     ) -> None:
         """Restore the service's health incidents from those `stored` by detector. `memory` keeps
-        the sources' statistics, and `started` is when this run of the service began to work."""
+        the sources' statistics, and `ready_at` returns when this run of the service began to work
+        or, if that is later, when it last compiled."""
         self.feeds = Feeds(memory or Memory())
-        self._started = started
-        self._left_behind = {name for name, record in stored.items() if record.open}
+        self._ready_at, self._counted_from = ready_at, dict[str, float]()
         self._looked_at: float | None = None
         self.incidents = {name: Incidents(name, "health") for name in (SERVICE, *stored)}
         for name, record in stored.items():
@@ -111,11 +111,12 @@ class ServiceHealth:
         return alerts
 
     def waiting_since(self, detector: Detector[Any, Any]) -> float:
-        """The time from which a detector's lag is counted. The time that the service was down is
-        no lag, but a detector that was `behind` before it stays so until it has done that work."""
-        if detector.name in self._left_behind:
-            return detector.waiting_since
-        return max(detector.waiting_since, self._started)
+        """The time from which a detector's lag is counted. The time that the service was down or
+        compiling is no lag, but a detector that was `behind` before stays so until it has done that
+        work."""
+        if not self.problems(detector.name):
+            self._counted_from[detector.name] = self._ready_at()
+        return max(detector.waiting_since, self._counted_from.get(detector.name, -math.inf))
 
     def problems(self, name: str) -> list[str]:
         """The problems that the service has raised under a detector's name."""

@@ -156,7 +156,7 @@ class Service:
             self._dispatch = Dispatch(self._store, self._show, self._caught_up)
             if settings.http:
                 self._listen(settings.http, stack)
-            stack.enter_context(compiling_aside(rehearsals_for(settings)))
+            self._compiling = stack.enter_context(compiling_aside(rehearsals_for(settings)))
             stack.callback(self._dispatch.close)
             stack.callback(self._disconnect)
             stack.callback(self._lists.close)
@@ -278,7 +278,8 @@ class Service:
             self._connections = self._connect(settings, accept_gaps)
         self._committer = committer = Committer(self._store, recovered.shelf if recovered else None)
         engine = recovered.engine if recovered else committer.new_engine(settings, cluster)
-        loop = Loop(self._store, committer, self._dispatch, engine, self._display, patient=patient)
+        parts = self._store, committer, self._dispatch, engine
+        loop = Loop(*parts, self._display, self._compiling.until, patient=patient)
         self._dispatch.arrange(settings, self._connections.routes)
         self._dispatch.adopt()
         if recovered:

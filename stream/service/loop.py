@@ -50,7 +50,7 @@ _LOGGED_A_MINUTE = 20
 class Loop:
     """The service's main loop, which reads, applies and commits events on the one thread that
     touches the engine. `display` shows a job's progress. If `patient`, no event is applied while a
-    detector's job runs."""
+    detector's job runs. `compiled_at` returns when kernels were last being compiled."""
 
     def __init__(
         self,
@@ -59,6 +59,7 @@ class Loop:
         dispatch: Dispatch,
         engine: Engine,
         display: Watch,
+        compiled_at: Callable[[], float],
         *,
         patient: bool,
     ) -> None:
@@ -67,7 +68,8 @@ class Loop:
         self.jobs = BackgroundJobs(self._watch, patient=patient)
         self.driver = Driver(engine, self.jobs, journalled=True)
         self._memory, self._bulletin = open_memory(store), Bulletin()
-        self.health = ServiceHealth(stored_health(store), self._memory, time.time())
+        started, stored = time.time(), stored_health(store)
+        self.health = ServiceHealth(stored, self._memory, lambda: max(started, compiled_at()))
         self.sources: Sequence[Source] = []
         self.list_trouble: str | None = None
         """Why some lists are not what their files hold."""
@@ -245,7 +247,9 @@ class Loop:
             self._prune_at = now + min(3600, self.engine.settings.retention)
 
     def _report(self, now: float, *, ended: bool = False) -> None:
-        dask, lags = self._cluster.trouble if self._cluster else None, self.snapshot.lags(now)
+        dask = self._cluster.trouble if self._cluster else None
+        # The snapshot may be from before this thread itself had to compile.
+        lags = {d.name: now - self.health.waiting_since(d) for d in self.engine.detectors}
         alerts = self.health.report(
             now, self.engine, lags, ended=ended, dask=dask, list=self.list_trouble
         )

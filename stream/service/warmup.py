@@ -4,9 +4,11 @@ Run as a program, it does the rehearsals that its arguments name.
 """
 
 import gc
+import math
 import random
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -42,33 +44,47 @@ KINDS = frozenset(_DETECTORS)
 _PAIRS = list(combinations(range(8), 2))[::2]
 
 
-class _Aside(event.Listener):  # type: ignore[misc]
+class Compiling(event.Listener):  # type: ignore[misc]
+    """Follows this process's compiling of kernels. When that first begins, it starts a second
+    process that runs the named warm-up routines."""
+
     def __init__(self, rehearsals: Collection[str]) -> None:
         self._rehearsals = rehearsals
         self.process: subprocess.Popen[bytes] | None = None
+        self._under_way, self._until = 0, -math.inf
+
+    def until(self) -> float:
+        """Return the last wall-clock time at which either process was known to be compiling."""
+        if self._under_way or (self.process and self.process.poll() is None):
+            self._until = time.time()
+        return self._until
 
     def on_start(self, _: object) -> None:
+        """Note that Numba begins to compile a function. It holds its lock meanwhile."""
+        self._under_way += 1
         if self._rehearsals and not self.process and cores() > 1:
             command = [sys.executable, "-P", "-m", __name__, *self._rehearsals]
             self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
 
     def on_end(self, _: object) -> None:
-        pass
+        """Note that Numba has compiled a function."""
+        self._until = time.time()
+        self._under_way -= 1
 
 
 @contextmanager
-def compiling_aside(rehearsals: Collection[str]) -> Iterator[None]:
+def compiling_aside(rehearsals: Collection[str]) -> Iterator[Compiling]:
     """Within the block, once this process has any Numba kernel to compile, a second process runs
     the named warm-up routines on another core. This process later finds their compiled kernels on
     disk."""
-    aside = _Aside(rehearsals)
+    compiling = Compiling(rehearsals)
     try:
-        with event.install_listener("numba:compile", aside):
-            yield
+        with event.install_listener("numba:compile", compiling):
+            yield compiling
     finally:
-        if aside.process:
-            aside.process.kill()
-            aside.process.wait()
+        if compiling.process:
+            compiling.process.kill()
+            compiling.process.wait()
 
 
 def rehearsals_for(settings: Settings) -> list[str]:

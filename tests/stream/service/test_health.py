@@ -296,7 +296,8 @@ def test_the_time_that_the_service_was_down_is_no_lag(watched):
     def restarted(seconds_down):
         watched.now += seconds_down
         stored = {name: incidents.record() for name, incidents in health.incidents.items()}
-        return ServiceHealth(stored, None, watched.now)
+        started = watched.now
+        return ServiceHealth(stored, None, lambda: started)
 
     def after(seconds):
         watched.now += seconds

@@ -3,10 +3,12 @@
 import math
 import random
 import threading
+import time
 from types import SimpleNamespace
 from typing import ClassVar
 
 import pytest
+from numba.core import event
 
 from graphvigil.files.config import load_settings
 from graphvigil.stream.detectors import registry
@@ -92,6 +94,17 @@ def test_events_alerts_the_api_and_a_reload_go_on_beside_it(tmp_path):
         eventually(lambda: told(alerts, "stuck")[1:] == [("resolved", [])])
         assert [status["name"] for status in api.get("detectors")["detectors"]] == ["loops"]
     assert until_idle(tmp_path, detectors=LOOPS, sources=settings["sources"])[1] == []
+
+
+def test_the_time_spent_compiling_is_no_lag(tmp_path):
+    sources = [{"file": (file := write_lines(tmp_path / "events.jsonl", []))}]
+    with in_process(tmp_path, detectors=[STUCK], sources=sources) as (service, alerts):
+        stuck = service.engine.detectors["stuck"]
+        with event.trigger_event("numba:compile"):
+            write_lines(file, triangle("first", time=0))
+            eventually(lambda: time.time() - stuck.waiting_since > 3 * health.BEHIND)
+            assert told(alerts, "stuck") == []
+        eventually(lambda: told(alerts, "stuck") == [("firing", "behind")])
 
 
 def test_its_work_outlives_a_stop_and_a_reload_that_leaves_it_alone(tmp_path, gate):
