@@ -44,7 +44,7 @@ def changes(
                 owners.get(identity, heir).former[identity] = row
         else:
             others |= series
-    sent, exports = list[ExportedEvent](), [export for export in exports if export.versions]
+    sent, exports = list[ExportedEvent](), [export for export in exports if export.rows]
     for export in exports:
         withdrawn = withdrawn_by(export)
         sent += moved_back(export)

@@ -37,8 +37,9 @@ def owners_of(exports: list[Export]) -> dict[bytes, Export]:
     thing or two."""
     owners = dict[bytes, Export]()
     for export in exports:
-        for identity in sorted(export.versions.keys() & owners.keys()):
-            rows = owners[identity].versions.pop(identity)
+        for identity in sorted(export.rows.keys() & owners.keys()):
+            rows = owners[identity].versions(identity)
+            del owners[identity].rows[identity]
             if isinstance(event := rows[-1].event, Count | Edge) and event.key is None:
                 what = f"a count of {event.node!r}" if isinstance(event, Count) else "an edge"
                 raise InputError(
@@ -46,22 +47,26 @@ def owners_of(exports: list[Export]) -> dict[bytes, Export]:
                     f"{format_time(time_of(rows[-1]))}. If one repeats the other, load them one "
                     "after another. If they add up, put them in one table, or give the rows ids"
                 )
-            times = {*map(known_at, own := export.versions[identity])}
-            own[:] = sorted(
-                [*(row for row in rows if known_at(row) not in times), *own], key=known_at
-            )
-        owners |= dict.fromkeys(export.versions, export)
+            times = {*map(known_at, own := export.versions(identity))}
+            others = (row for row in rows if known_at(row) not in times)
+            export.put(identity, sorted([*others, *own], key=known_at))
+        owners |= dict.fromkeys(export.rows, export)
     return owners
 
 
 def refuse_if_disguised(export: Export, series: Series, *, same_zone: bool) -> None:
     """Refuse a file that repeats previously loaded rows in a form in which most are not known
     again, as when it has lost its ids or is read in another time zone. They would count twice."""
-    own = {i: row for i, row in export.rows.items() if isinstance(row.event, Count | Edge)}
-    known = {i for i in own.keys() & series.keys() if same_zone or own[i].event == series[i].event}
+    rows = export.rows
+    known = {
+        i for i in series.keys() & rows.keys() if same_zone or rows[i].event == series[i].event
+    }
+    known = {i for i in known if isinstance(rows[i].event, Count | Edge)}
     lacking = [r for i, r in series.items() if i not in known and stream_of(r) == export.stream]
-    unknown = [row for i, row in own.items() if i not in known]
-    if not (lacking and unknown):
+    if not lacking:
+        return
+    own = {i: row for i, row in rows.items() if isinstance(row.event, Count | Edge)}
+    if not (unknown := [row for i, row in own.items() if i not in known]):
         return
     for label in ("key", "stratum") if same_zone else ("key",):
         if all(getattr(row.event, label, None) is not None for row in (*lacking, *unknown)):

@@ -33,7 +33,7 @@ def withdrawn_by(export: Export) -> set[bytes]:
     elsewhere = {i for i, (node, own) in covered.items() if node not in nodes or own not in strata}
     if len(elsewhere) > _FEW:
         covered = {i: place for i, place in covered.items() if i not in elsewhere}
-    lacking = covered.keys() - export.versions.keys()
+    lacking = covered.keys() - export.rows.keys()
     if 2 * len(lacking) < len(covered) or not lacking:
         return lacking
     if export.lists_cases and not any(map(key_of, export.rows.values())):
@@ -55,13 +55,14 @@ def moved_back(export: Export) -> Iterator[ExportedEvent]:
     """Yield the removal of each edge with a key that is now dated earlier, and count that in its
     `moves`. Under one key the later time would win, so the edge goes on under a new one."""
     for identity, old in export.former.items() if not export.stream else ():
-        if key_of(old) is not None and (versions := export.versions.get(identity)):
-            both_edges = isinstance(old.event, Edge) and isinstance(versions[-1].event, Edge)
-            moved = both_edges and time_of(versions[-1]) < time_of(old)
+        if key_of(old) is not None and (new := export.rows.get(identity)):
+            both_edges = isinstance(old.event, Edge) and isinstance(new.event, Edge)
+            moved = both_edges and time_of(new) < time_of(old)
             if moved:
                 removal = RemoveEdge(time=old.event.time, key=key_of(old))
                 yield ExportedEvent(-math.inf, -1, removal, old.moves)
-            versions[:] = (row._replace(moves=old.moves + moved) for row in versions)
+            if moves := old.moves + moved:
+                export.put(identity, [r._replace(moves=moves) for r in export.versions(identity)])
 
 
 def as_sent(row: ExportedEvent) -> Event:
@@ -75,14 +76,13 @@ def differences(
     """Yield the events that turn an export's previously loaded rows into the `current` ones."""
     outcomes, totals = Counter[str](), _PeriodTotals(export, current, settings)
     former = export.former
-    for identity, versions in export.versions.items():
-        row, old = versions[-1], former.get(identity)
-        if old is None:
+    for identity, row in export.rows.items():
+        if (old := former.get(identity)) is None:
             outcomes["new"] += 1
-            yield from versions
+            yield from export.versions(identity)
         elif old.event != row.event:
             outcomes["revised"] += 1
-            yield from (earlier for earlier in versions[:-1] if earlier.place > old.place)
+            yield from (each for each in export.earlier.get(identity, ()) if each.place > old.place)
             yield _revision(old.event, row, totals)
         elif isinstance(row.event, Node) and row.event.time is None:
             yield row  # A later table may have overridden its attributes.
@@ -95,7 +95,7 @@ def differences(
         )
     new, revised = outcomes["new"], outcomes["revised"]
     name = export.name + f" ({export.stream})" * bool(export.stream and len(settings.streams) > 1)
-    log.info(_SUMMARY, name, new, revised, len(withdrawn), len(export.versions) - new - revised)
+    log.info(_SUMMARY, name, new, revised, len(withdrawn), len(export.rows) - new - revised)
 
 
 def _revision(old: Event, row: ExportedEvent, totals: "_PeriodTotals") -> ExportedEvent:

@@ -1,7 +1,7 @@
 """The rows of the files that `graphvigil load` is given, and how each is known again."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -37,8 +37,10 @@ class Export:
 
     name: str
     stream: str | None
-    versions: dict[bytes, list[ExportedEvent]] = field(default_factory=lambda: defaultdict(list))
-    """By identity, its row. A case has several if the file lists each of its revisions."""
+    rows: Series = field(default_factory=dict)
+    """The latest version of each row, by the row's identity."""
+    earlier: dict[bytes, list[ExportedEvent]] = field(default_factory=dict)
+    """The other versions of a row, if the file lists each revision of its case."""
     former: Series = field(default_factory=dict)
     """The rows that were loaded before, and that this file now answers for."""
     _seen: Counter[bytes] = field(default_factory=Counter)
@@ -53,16 +55,21 @@ class Export:
             cell = isinstance(event, Count) and (self.stream, event.node, event.stratum, event.time)
             self._seen[identity := encode(cell or event)] += 1
             identity += b"%d" % self._seen[identity]
-        self.versions[identity].append(row)
+        if identity in self.rows:
+            self.earlier.setdefault(identity, []).append(self.rows[identity])
+        self.rows[identity] = row
+
+    def versions(self, identity: bytes) -> list[ExportedEvent]:
+        """Return all versions of a row, the latest last."""
+        return [*self.earlier.get(identity, ()), self.rows[identity]]
+
+    def put(self, identity: bytes, versions: list[ExportedEvent]) -> None:
+        """Replace all versions of a row."""
+        *self.earlier[identity], self.rows[identity] = versions
 
     def overlap(self, series: Series) -> int:
         """Return how many of some previously loaded rows this file has too, changed or not."""
-        return len(self.versions.keys() & series.keys())
-
-    @property
-    def rows(self) -> Series:
-        """The latest version of each of the file's rows, by the row's identity."""
-        return {identity: versions[-1] for identity, versions in self.versions.items()}
+        return len(self.rows.keys() & series.keys())
 
     @property
     def lists_cases(self) -> bool:
