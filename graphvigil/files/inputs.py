@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec import UNSET
 
 from graphvigil.files.formats.parts import parts_of
 from graphvigil.files.formats.text import open_bytes, sheet_of
@@ -19,6 +18,7 @@ from graphvigil.files.logs import EventFile, holds_events
 from graphvigil.files.starting import map_ids, starting_tables
 from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import Boundaries, read_boundaries
+from graphvigil.files.tables.events import blank_node
 from graphvigil.files.tables.ids import warn_of_strangers, warn_of_twins
 from graphvigil.files.tables.kinds import any_table, table_events
 from graphvigil.files.tables.table import refuse_unknown_columns
@@ -60,9 +60,7 @@ class Input:
             if self.events.kind == "counts" or (self.events.kind == "edges" and self.is_timed):
                 self.selectable = table.header.names
             if self.events.kind == "nodes" and not self.is_timed:
-                columns = table.others(*map(table.get, ("id", "label", "name")))
-                label = None if table.has("label") else UNSET
-                self.blank_node = Node("", label, dict.fromkeys(c.name for c in columns))
+                self.blank_node = blank_node(table)
         self.name = self.events.name
 
     def __len__(self) -> int:

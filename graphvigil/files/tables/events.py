@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
 from graphvigil.files.formats.column import Coded, Column, first_rows, grouped
 from graphvigil.files.formats.frames import has_plain_index, with_index_as
@@ -34,6 +35,7 @@ from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import COUNT, EDGE, NODE, REMOVE_EDGE, Batch
 from graphvigil.stream.events.checks import MAX_ID_LENGTH, NO_ID
 from graphvigil.stream.events.columns import MAX_NAME
+from graphvigil.stream.events.schema import Node
 from graphvigil.stream.settings.tables import TableSettings
 
 _EDGE_OPS = {"": EDGE, "edge": EDGE, "remove_edge": REMOVE_EDGE}
@@ -49,10 +51,20 @@ def node_events(table: Table) -> Events:
     texts = {("node",): Texts.of(ids), **_texts(table, "label")}
     if (name := table.get("name")) is not None:
         texts["name",] = _texts_in(name.replaced(f"(?s)^(.{{{MAX_NAME}}}).+", r"\1"))
-    columns = table.others(*map(table.get, ("id", "label", "name")), *times.columns)
+    columns = _attribute_columns(table, *times.columns)
     ops = np.full(len(table), NODE, np.uint8)
     numbers, attributes = {"time": times.seconds}, attributes_of(table, columns, strict=True)
     return Events(table.name, "nodes", ops, table.lines, ids.names, numbers, texts, attributes)
+
+
+def blank_node(table: Table) -> Node:
+    """Return an event that takes away all that the columns of a node table without times hold."""
+    names = (column.name for column in _attribute_columns(table))
+    return Node("", None if table.has("label") else UNSET, dict.fromkeys(names))
+
+
+def _attribute_columns(nodes: Table, *times: Column) -> list[Column]:
+    return nodes.others(*map(nodes.get, ("id", "label", "name")), *times)
 
 
 def refuse_two_rows_for_one_id(table: Table) -> None:
