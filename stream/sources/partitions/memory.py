@@ -7,7 +7,7 @@ records, but is stored only in the commit that stores its own record's position.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count, repeat
+from itertools import count
 
 import msgspec
 
@@ -38,12 +38,13 @@ class MemoryRun(msgspec.Struct, eq=False):
     consecutive records."""
 
     memory: "Memory"
+    number: int
     keys: list[bytes]
     part: str
     data: list[bytes]
 
     def __getitem__(self, some: slice) -> "MemoryRun":
-        return MemoryRun(self.memory, self.keys[some], self.part, self.data[some])
+        return MemoryRun(self.memory, self.number, self.keys[some], self.part, self.data[some])
 
 
 class Memory:
@@ -59,9 +60,8 @@ class Memory:
         self, stored: Stored = lambda _: (), stored_part: StoredPart = lambda _: ()
     ) -> None:
         self._stored, self._stored_part = stored, stored_part
-        self._notes = dict[bytes, dict[str, MemoryNote]]()
-        self._new = dict[bytes, tuple[str, bytes]]()
-        """The part and the value under each key of the uncommitted runs."""
+        self._pending = dict[bytes, dict[str, tuple[int, bytes]]]()
+        """By key and part, the number and the value of the last write, until it is committed."""
         self._numbers, self._loaded = count(), dict[bytes, dict[str, bytes] | None]()
         self.ordered = not self.recall(UNORDERED)
         """Whether the keys of database rows sort as their primary keys do."""
@@ -85,45 +85,39 @@ class Memory:
             parts = self._loaded[key] or {}
         else:
             parts = {part: data for _, part, data in self._stored([key])}
-        if new := self._new.get(key):
-            parts = parts | {new[0]: new[1]}
-        if notes := self._notes.get(key):
-            return parts | {part: note.data for part, note in notes.items()}
+        if pending := self._pending.get(key):
+            return parts | {part: data for part, (_, data) in pending.items()}
         return parts
 
     def holds_any(self, keys: Sequence[bytes]) -> bool:
         """Whether there is a value under any of these keys, committed or not."""
-        unwritten = self._notes.keys().isdisjoint(keys) and self._new.keys().isdisjoint(keys)
-        return not unwritten or any(self._stored(keys))
+        return not self._pending.keys().isdisjoint(keys) or any(self._stored(keys))
 
     def recall_part(self, part: str) -> dict[bytes, bytes]:
         """Return, by key, every value under the subkey `part`, including uncommitted writes. This
         scans the whole store."""
-        noted = {key: notes[part].data for key, notes in self._notes.items() if part in notes}
-        new = {key: data for key, (own, data) in self._new.items() if own == part}
-        return dict(self._stored_part(part)) | new | noted
+        pending = {key: parts[part][1] for key, parts in self._pending.items() if part in parts}
+        return dict(self._stored_part(part)) | pending
 
     def note(self, key: bytes, part: str, data: bytes, expires: float | None) -> MemoryNote:
         """Write `data` under a key and the subkey `part`. Reads see it at once; the returned write
         must still be committed."""
         note = MemoryNote(self, next(self._numbers), key, part, data, expires)
-        self._notes.setdefault(key, {})[part] = note
+        self._pending.setdefault(key, {})[part] = note.number, data
         return note
 
     def note_new(self, keys: list[bytes], part: str, data: list[bytes]) -> MemoryRun:
         """Write lasting values, as `note` does, under distinct keys that hold nothing yet."""
-        self._new.update(zip(keys, zip(repeat(part), data), strict=True))
-        return MemoryRun(self, keys, part, data)
+        number = next(self._numbers)
+        self._pending |= {key: {part: (number, own)} for key, own in zip(keys, data, strict=True)}
+        return MemoryRun(self, number, keys, part, data)
 
     def release(self, note: MemoryNote | MemoryRun) -> None:
         """Drop a write from the in-memory buffer once it is committed. Its value is from now on
         read from the database."""
-        if isinstance(note, MemoryRun):
-            for key in note.keys:
-                del self._new[key]
-            return
-        notes = self._notes.get(note.key, {})
-        if note.part in notes and notes[note.part].number <= note.number:
-            del notes[note.part]
-            if not notes:
-                del self._notes[note.key]
+        pending, part = self._pending, note.part
+        for key in note.keys if isinstance(note, MemoryRun) else [note.key]:
+            if (parts := pending.get(key)) and part in parts and parts[part][0] <= note.number:
+                del parts[part]
+                if not parts:
+                    del pending[key]
