@@ -11,7 +11,7 @@ import pandas as pd
 from benchmarks.common import DATA
 from benchmarks.histories import readings_of, run
 from graphvigil.files.config import load_settings
-from graphvigil.files.tables.labels import read_labels
+from graphvigil.files.labels import read_labels
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.labels import matched
 from graphvigil.stream.events.times import format_time

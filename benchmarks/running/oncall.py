@@ -10,7 +10,7 @@ import pandas as pd
 
 from benchmarks.common import DATA, timed
 from graphvigil.files.config import load_settings
-from graphvigil.files.tables.labels import read_labels
+from graphvigil.files.labels import read_labels
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.labels import matched

@@ -19,7 +19,8 @@ from graphvigil.files.formats.header import ANY, EDGES, ENDS
 from graphvigil.files.formats.records import NOT_JSON, flattened, lines_in, records_in, wrapping
 from graphvigil.files.formats.sheets import has_sheets
 from graphvigil.files.tables.ids import twins_among
-from graphvigil.files.tables.table import Table, table_among
+from graphvigil.files.tables.reading import table_among
+from graphvigil.files.tables.table import Table
 from graphvigil.stream.config import Settings
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import ABSENT, NOTHING, OPS, Batch

@@ -12,7 +12,8 @@ import pyarrow as pa
 from graphvigil.files.formats.header import EDGES
 from graphvigil.files.formats.parts import blaming, parts_of, stacked, with_folders
 from graphvigil.files.tables.events import graph_tables
-from graphvigil.files.tables.table import Table, refuse_unknown_columns, table_among
+from graphvigil.files.tables.reading import table_among
+from graphvigil.files.tables.table import Table, refuse_unknown_columns
 from graphvigil.stream.errors import InputError
 from graphvigil.stream.events.batch import Batch
 from graphvigil.stream.settings.tables import TableSettings

@@ -15,7 +15,7 @@ from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.boundaries import pairs_as_edges, read_boundaries
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events, node_table
 from graphvigil.files.tables.ids import warn_of_strangers
-from graphvigil.files.tables.table import read_table
+from graphvigil.files.tables.reading import read_table
 from graphvigil.scanstats.arrays import map_from
 from graphvigil.scanstats.nodes import Nodes
 from graphvigil.stream.config import Settings

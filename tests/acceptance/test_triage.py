@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from graphvigil.files.tables.labels import read_labels
+from graphvigil.files.labels import read_labels
 from graphvigil.stream.settings.tables import TableSettings
 from tests.support import triage
 from tests.support.inputs.events import LOOPS, triangle

@@ -9,7 +9,7 @@ from graphvigil.api.backtest import backtested
 from graphvigil.commands import options
 from graphvigil.files.config import load_settings
 from graphvigil.files.inputs import Inputs
-from graphvigil.files.tables.labels import read_labels
+from graphvigil.files.labels import read_labels
 from graphvigil.reports.html import write_backtest
 from graphvigil.reports.printing import json_of, print_csv, print_table
 from graphvigil.runtime.processes import Processes

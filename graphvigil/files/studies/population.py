@@ -18,7 +18,8 @@ from graphvigil.files.tables.counts import (
     strata_columns,
     strata_of,
 )
-from graphvigil.files.tables.table import Table, read_table
+from graphvigil.files.tables.reading import read_table
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import read_times, refuse_a_time_passed_over, time_columns
 from graphvigil.files.tables.wide import with_populations
 from graphvigil.runtime.arrays import Array, Mask, Times

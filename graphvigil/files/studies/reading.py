@@ -28,13 +28,8 @@ from graphvigil.files.tables.events import edge_events, node_table
 from graphvigil.files.tables.ids import warn_of_strangers
 from graphvigil.files.tables.line_lists import latest, place_column, read_counted, warn_of_unread
 from graphvigil.files.tables.points import has_only_points, located, read_points
-from graphvigil.files.tables.table import (
-    DEFAULTS,
-    Table,
-    read_table,
-    refuse_unknown_columns,
-    with_roles,
-)
+from graphvigil.files.tables.reading import read_table
+from graphvigil.files.tables.table import DEFAULTS, Table, refuse_unknown_columns, with_roles
 from graphvigil.files.tables.times import time_like
 from graphvigil.files.tables.wide import long_or_wide
 from graphvigil.runtime.arrays import Array, Mask

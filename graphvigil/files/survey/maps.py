@@ -13,7 +13,8 @@ from graphvigil.files.formats.messages import advice, listed
 from graphvigil.files.formats.records import wrapping
 from graphvigil.files.logs import first_records, records_table
 from graphvigil.files.survey.roles import guessed_roles, guessed_time, named_ends, said, unit_of
-from graphvigil.files.tables.table import LayoutError, Table
+from graphvigil.files.tables.reading import LayoutError
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import refuse_a_time_passed_over
 from graphvigil.runtime.arrays import Array
 from graphvigil.stream.settings.tables import TableSettings

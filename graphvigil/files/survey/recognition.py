@@ -24,7 +24,8 @@ from graphvigil.files.tables.counts import refuse_a_covariate_read_as_time, stra
 from graphvigil.files.tables.events import edge_events, graph_tables, node_events
 from graphvigil.files.tables.kinds import any_table, kind_of
 from graphvigil.files.tables.line_lists import is_line_list, place_column
-from graphvigil.files.tables.table import LayoutError, Table, read_table
+from graphvigil.files.tables.reading import LayoutError, read_table
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import is_dated, refuse_a_time_passed_over, time_columns
 from graphvigil.files.tables.wide import with_populations
 from graphvigil.stream.config import Settings

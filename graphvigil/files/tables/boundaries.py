@@ -13,7 +13,8 @@ from graphvigil.files.formats.frames import arrow_table
 from graphvigil.files.formats.header import EDGES, NODES
 from graphvigil.files.formats.messages import listed
 from graphvigil.files.formats.shapes import Layer, chosen_layer
-from graphvigil.files.tables.table import Table, name_of, table_among
+from graphvigil.files.tables.reading import name_of, table_among
+from graphvigil.files.tables.table import Table
 from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.nodes import COORDINATES, Places
 from graphvigil.stream.errors import InputError

@@ -17,14 +17,8 @@ from graphvigil.files.tables.attributes import attributes_of, warn_of_near_twins
 from graphvigil.files.tables.batches import Events, Texts
 from graphvigil.files.tables.counts import CountTable
 from graphvigil.files.tables.ids import warn_of_strangers
-from graphvigil.files.tables.table import (
-    DEFAULTS,
-    TOTALS,
-    LayoutError,
-    Table,
-    read_table,
-    refuse_unknown_columns,
-)
+from graphvigil.files.tables.reading import LayoutError, read_table
+from graphvigil.files.tables.table import DEFAULTS, TOTALS, Table, refuse_unknown_columns
 from graphvigil.files.tables.times import (
     TimeColumn,
     read_times,

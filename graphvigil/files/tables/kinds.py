@@ -10,7 +10,8 @@ from graphvigil.files.tables.batches import Events
 from graphvigil.files.tables.counts import refuse_a_covariate_read_as_time, refuse_a_node_of_sums
 from graphvigil.files.tables.events import count_events, edge_events, node_events
 from graphvigil.files.tables.line_lists import is_line_list, read_counted, warn_of_unread
-from graphvigil.files.tables.table import LayoutError, Table
+from graphvigil.files.tables.reading import LayoutError
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import is_dated
 from graphvigil.files.tables.wide import long_or_wide
 from graphvigil.stream.config import Settings

@@ -19,7 +19,8 @@ from graphvigil.files.tables.counts import (
     strata_columns,
     strata_of,
 )
-from graphvigil.files.tables.table import Table, read_table
+from graphvigil.files.tables.reading import read_table
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import (
     TimeColumn,
     is_dated,

@@ -14,7 +14,8 @@ from graphvigil.files.formats.messages import option
 from graphvigil.files.tables.boundaries import Boundaries
 from graphvigil.files.tables.counts import AMOUNTS
 from graphvigil.files.tables.line_lists import CASE_ID
-from graphvigil.files.tables.table import LayoutError, Table, read_table
+from graphvigil.files.tables.reading import LayoutError, read_table
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import is_dated, time_columns
 from graphvigil.runtime.arrays import Array
 from graphvigil.scanstats.nodes import COORDINATE_PAIRS, coordinates_among

@@ -14,7 +14,8 @@ from graphvigil.files.formats.sheets import sheets_of
 from graphvigil.files.tables.counts import AMOUNTS, SUPPRESSED, strata_columns
 from graphvigil.files.tables.line_lists import is_line_list
 from graphvigil.files.tables.points import describes_cases, has_only_points
-from graphvigil.files.tables.table import LayoutError, Table, name_of, table_among
+from graphvigil.files.tables.reading import LayoutError, name_of, table_among
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import time_columns
 from graphvigil.runtime.dates import is_date
 from graphvigil.scanstats.nodes import coordinates_among

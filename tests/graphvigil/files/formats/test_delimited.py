@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from graphvigil import InputError
 from graphvigil.files.formats.header import EDGES
-from graphvigil.files.tables.table import read_table
+from graphvigil.files.tables.reading import read_table
 from tests.support.inputs.tables import events, saved
 from tests.support.programs.broker import ROOT
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphvigil.files.tables.table import Table, read_table
+from graphvigil.files.tables.reading import read_table
+from graphvigil.files.tables.table import Table
 from graphvigil.files.tables.times import times_in
 from graphvigil.runtime.arrays import Array
 from graphvigil.stream.detectors.labels import EventLabel
