@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,29 +13,24 @@ from prometheus_client import disable_created_metrics
 
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.config import Settings
-from graphvigil.stream.delivery.dispatch import Dispatch, Routes
+from graphvigil.stream.delivery.dispatch import Dispatch
 from graphvigil.stream.delivery.prolonging import Prolonger
 from graphvigil.stream.driver import Driver, Jobs, Watch, unwatched
 from graphvigil.stream.engine.engine import Engine
 from graphvigil.stream.errors import InputError
+from graphvigil.stream.service.connections import Clusters, Connections, connect
 from graphvigil.stream.service.dask import DaskExecutor
 from graphvigil.stream.service.lists import ListFiles
 from graphvigil.stream.service.loop import Loop
+from graphvigil.stream.service.reloading import Reload
 from graphvigil.stream.service.standby import Standby
 from graphvigil.stream.service.warmup import compiling_aside, rehearsals_for, warm_up
-from graphvigil.stream.settings.access import TlsSettings
 from graphvigil.stream.settings.lists import ReadList
 from graphvigil.stream.settings.subscriptions import AlertmanagerSettings
-from graphvigil.stream.sources import loaded, posted
-from graphvigil.stream.sources.base import Source
-from graphvigil.stream.sources.opening import open_sources
 from graphvigil.stream.sources.partitions.usage import Usage
-from graphvigil.stream.state import inbox
-from graphvigil.stream.state.commit import Committer, stored_positions
-from graphvigil.stream.state.memory import open_memory
+from graphvigil.stream.state.commit import Committer
 from graphvigil.stream.state.migrations import migrate
 from graphvigil.stream.state.recovery import Recovered, Recovery, recover
-from graphvigil.stream.state.requests import PendingLoad
 from graphvigil.stream.state.store import (
     LEASE,
     DeposedError,
@@ -64,17 +58,6 @@ class _StoppedError(Exception):
     read again at the next start."""
 
 
-@dataclass(frozen=True)
-class _Connections:
-    """The open sources and receivers of one configuration."""
-
-    sources: list[Source]
-    routes: Routes
-    stack: ExitStack
-    loads: loaded.LoadedSource | None = None
-    """The one of the `sources` that reads what `graphvigil load` has stored."""
-
-
 def _no_trials(*_: object) -> NoReturn:
     raise InputError("this service was started without trials")
 
@@ -99,13 +82,8 @@ class Service:
         self._try_rule = try_rule
         self._loop: Loop | None = None
         self._standby: Standby | None = None
-        self._clusters: dict[str | None, DaskExecutor | None] = {None: None}
+        self._clusters, self._reload = Clusters(), Reload(self._lists)
         self._requests, self.url = Requests(), ""
-        self._renew_certificate: Callable[[TlsSettings | None], None] = lambda _: None
-        self._reload: Callable[[], Settings] | None = None
-        self._next: Settings | None = None
-        """The settings of a reload, which wait until the detectors that they change are between
-        jobs."""
         self._outage: str | None = None
         """Why the database cannot be used, while that lasts."""
         self._interrupted = False
@@ -139,7 +117,7 @@ class Service:
     def reload(self, read: Callable[[], Settings]) -> None:
         """Ask the service to change to the settings that `read` returns. This is safe in a signal
         handler and from any thread."""
-        self._reload = read
+        self._reload.ask(read)
 
     def run(
         self,
@@ -162,7 +140,7 @@ class Service:
             stack.callback(self._lists.close)
             if self._store.shared:
                 stack.enter_context(closing(Prolonger(self._unreminded)))
-            self._connections = _Connections([], [], ExitStack())
+            self._connections = Connections([], [], ExitStack())
             try:
                 self._prepare(accept_gaps)
                 while True:
@@ -183,7 +161,7 @@ class Service:
         warm_up(self._settings, self._check_stop)
 
     def _recover(self) -> Recovered | None:
-        cluster = self._cluster_for(self._settings)
+        cluster = self._clusters.of(self._settings)
         return recover(self._store, cluster, lambda *_: self._check_stop())
 
     def _take_lead(self, patient: bool) -> Recovered | None:
@@ -204,7 +182,7 @@ class Service:
         """Run as a standby: replay the leading service's commits until its leadership lease is
         free, then take the lease and return the recovered engine. The lease is taken only once the
         standby has caught up."""
-        store, cluster = self._store, self._cluster_for(self._settings)
+        store, cluster = self._store, self._clusters.of(self._settings)
         recovery = Recovery(store, cluster, lambda *_: self._check_stop(), eager=True)
         (standby := Standby(store, recovery, self._dispatch, self._requests)).configure(
             self._settings
@@ -212,7 +190,7 @@ class Service:
         while not store.leading:
             self._check_stop()
             try:
-                if self._reload or self._next:
+                if self._reload.wanted:
                     self._reload_as_standby(standby)
                 caught_up = standby.turn()
                 self._note_outage(None)
@@ -230,10 +208,11 @@ class Service:
 
     def _reload_as_standby(self, standby: Standby) -> None:
         with self._refusing_faults():
-            settings = self._next_settings()
+            settings = self._reload.settings(self._settings)
             self._connect(settings, accept_gaps=False).stack.close()
             standby.configure(settings)
-            self._settings, self._next = settings, None
+            self._settings = settings
+            self._reload.end()
             log.info("The configuration is reloaded. It applies once this service leads.")
 
     def _step_down(self, error: UnavailableError) -> None:
@@ -273,7 +252,7 @@ class Service:
         self._lists.forget()
         stored = recovered.engine.settings.listed if recovered else {}
         self._settings = self._lists.opened(self._settings, stored)
-        settings, cluster = self._settings, self._cluster_for(self._settings)
+        settings, cluster = self._settings, self._clusters.of(self._settings)
         if self._store.shared:
             self._connections = self._connect(settings, accept_gaps)
         self._committer = committer = Committer(self._store, recovered.shelf if recovered else None)
@@ -311,7 +290,7 @@ class Service:
 
     def _go_on(self, loop: Loop) -> None:
         self._lists.follow()
-        loop.follow(self._connections.sources, self._cluster_for(self._settings))
+        loop.follow(self._connections.sources, self._clusters.of(self._settings))
         loop.commit(whole=not self.ready)
         self._dispatch.start()
         # Events make no cycles, yet by default the collector would walk every library for them.
@@ -325,7 +304,7 @@ class Service:
         while not self.stopping:
             if not self._store.leading:
                 raise DeposedError
-            if self._reload or self._next:
+            if self._reload.wanted:
                 self._try_to_reload(loop)
             else:
                 self._take_lists(loop)
@@ -364,11 +343,12 @@ class Service:
         unchanged detector is not interrupted, and the job of a removed one is abandoned."""
         connections = None
         with self._refusing_faults():
-            settings = self._next_settings()
-            cluster = self._cluster_for(settings)
+            settings = self._reload.settings(self._settings)
+            cluster = self._clusters.of(settings)
             if loop.driver.settle(loop.engine.detectors.changed_by(settings, cluster)):
                 loop.commit()
-                connections, self._next = self._connect(settings, accept_gaps=False), None
+                connections = self._connect(settings, accept_gaps=False)
+                self._reload.end()
         if not connections:
             return
         self._dispatch.stop()
@@ -378,24 +358,10 @@ class Service:
         loop.debt = math.inf
         self._dispatch.arrange(settings, connections.routes)
         self._dispatch.adopt()
-        self._close_clusters(but=settings.compute.dask)
+        self._clusters.close(but=settings.compute.dask)
         gc.unfreeze()  # for the old detectors to go
         gc.collect()
         self._go_on(loop)
-
-    def _next_settings(self) -> Settings:
-        """Return the settings of a pending reload, which are read if they have not been yet."""
-        if read := self._reload:
-            self._reload, self._next = None, None
-            self._next = self._lists.opened(read(), {})
-        assert self._next
-        if (self._next.state, self._next.http) != (self._settings.state, self._settings.http):
-            raise InputError("`state` and `http` change only with a restart")
-        if bool(self._next.tls) != bool(self._settings.tls):
-            raise InputError("`tls` is turned on or off only with a restart")
-        if read:
-            self._renew_certificate(self._next.tls)
-        return self._next
 
     @contextmanager
     def _refusing_faults(self) -> Iterator[None]:
@@ -405,47 +371,27 @@ class Service:
         except (StateError, _StoppedError):
             raise
         except Exception as error:
-            self._next = None
-            cause = error if isinstance(error, InputError) else type(error).__name__
-            log.error("The configuration is not reloaded: %s", cause)
+            self._reload.refuse(error)
             if self._loop:
                 self._loop.metrics.reloads.inc()
 
-    def _connect(self, settings: Settings, accept_gaps: bool) -> _Connections:
-        """Open a configuration's sources and receivers, without changing the service or the
-        state."""
-        Settings.model_validate(settings.recorded())  # as the next start will read it
-        routes, positions = self._dispatch.routes(settings), stored_positions(self._store)
-        with ExitStack() as stack:
-            sources: list[Source] = []
-            reached, memory = lambda: self.engine.clock.reached, open_memory(self._store)
-            for source in open_sources(settings, positions, memory, reached, accept_gaps):
-                sources.append(stack.enter_context(closing(source)))
-                self._check_stop()
-            stored = lambda: stored_positions(self._store).get(loaded.KEY)  # noqa: E731
-            waiting = PendingLoad(self._store)
-            loads = loaded.LoadedSource(settings, waiting, memory, stored, self._busy)
-            sources.append(loads)
-            requests, last = partial(inbox.requests, self._store), positions.get(posted.KEY)
-            api = posted.PostedSource(requests, last, settings, sources, reached)
-            return _Connections([*sources, api], routes, stack.pop_all(), loads)
-
-    def _cluster_for(self, settings: Settings) -> DaskExecutor | None:
-        if (address := settings.compute.dask) not in self._clusters and address:
-            self._clusters[address] = DaskExecutor(address)
-        return self._clusters[address]
-
-    def _close_clusters(self, but: str | None) -> None:
-        for address in self._clusters.keys() - {but, None}:
-            if cluster := self._clusters.pop(address):
-                cluster.shutdown()
+    def _connect(self, settings: Settings, accept_gaps: bool) -> Connections:
+        return connect(
+            settings,
+            self._store,
+            self._dispatch,
+            reached=lambda: self.engine.clock.reached,
+            busy=lambda: not self._loop or self._loop.driver.unfinished,
+            between=self._check_stop,
+            accept_gaps=accept_gaps,
+        )
 
     def _disconnect(self) -> None:
         self.ready, self._standby = False, None
         if self._loop:
             self._loop.jobs.keep_only(())
         self._connections.stack.close()
-        self._close_clusters(but=None)
+        self._clusters.close()
 
     def _listen(self, address: tuple[str, int], stack: ExitStack) -> None:
         from graphvigil.stream.web.context import Context  # FastAPI is slow to load
@@ -462,7 +408,7 @@ class Service:
             self._try_rule,
         )
         server = stack.enter_context(closing(HttpServer(address, context)))
-        self.url, self._renew_certificate = server.url, server.renew
+        self.url, self._reload.renew_certificate = server.url, server.renew
         log.info("The console is at %s", self.url)
 
     def _running(self) -> Loop | Standby | None:
@@ -474,9 +420,6 @@ class Service:
     def _while_loading(self) -> None:
         self._check_stop()
         self._committer.store_archive()
-
-    def _busy(self) -> bool:
-        return not self._loop or self._loop.driver.unfinished
 
     def _caught_up(self) -> bool:
         return bool(self._loop and self._loop.caught_up)
