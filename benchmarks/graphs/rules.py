@@ -1,5 +1,6 @@
 """Rules: against SQL, beside floods, over a long stream, and a hundred at once."""
 
+import gc
 import tempfile
 import time
 from itertools import pairwise
@@ -110,6 +111,10 @@ def floods():
         with (lines := Path(folder, "flows.jsonl")).open("wb") as file:
             for batch in Input(table, idle).batches():
                 file.write(msgspec.json.Encoder().encode_lines(events_of(batch)))
+        rate, _ = replayed(settings_of(SWEEP, PIVOT), lines)
+        print(f"JSON lines, any pivot, Python's default garbage collector: {rate:,.0f} a second")
+        gc.freeze()  # as every command does
+        gc.set_threshold(50_000)
         for form, path in (("JSON lines", lines), ("table", table)):
             bare, _ = replayed(idle, path)
             print(f"{form}: {bare:,.0f} events a second without the rules")

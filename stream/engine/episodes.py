@@ -17,6 +17,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from operator import attrgetter
 
 from graphvigil.runtime.dates import parse_time
@@ -30,6 +31,7 @@ _A_NODE = 64
 _REMEMBERED = 20_000
 """Resolved incidents are remembered up to this total of incidents and ties, since a scan reports a
 period only after its end, and late events bring incidents of the past."""
+_seconds = lru_cache(maxsize=1024)(parse_time)
 
 
 class MemberRecord(Record):
@@ -85,7 +87,7 @@ class Episodes:
     def __init__(self, record: EpisodesRecord | None = None) -> None:
         self._open: dict[str, _Member] = {}
         self._resolved = OrderedDict[str, _Member]()
-        self._tied: dict[Tie, set[_Member]] = {}
+        self._tied: dict[tuple[str, bool], set[_Member]] = {}
         self._count, self._remembered = record.count if record else 0, 0
         episodes: dict[str, _Episode] = {}
         for each in record.members if record else ():
@@ -103,7 +105,7 @@ class Episodes:
         """Group the incidents of new alerts with related incidents, and set each alert's `episode`
         and `merged_episodes`. An incident is not linked to one that begins `stale` seconds or more
         after its last alert."""
-        ends = {a.incident: parse_time(a.time) for a in alerts if a.status == "resolved"}
+        ends = {a.incident: _seconds(a.time) for a in alerts if a.status == "resolved"}
         for alert in alerts:
             if alert.kind == "health":
                 alert.episode = episode_of(alert.incident)
@@ -112,9 +114,9 @@ class Episodes:
             member.ended = float(ends.get(alert.incident, math.inf))
             linked = []
             if alert.status != "resolved":
-                began = parse_time(alert.evidence.get("began") or alert.evidence["opened"])
+                began = _seconds(alert.evidence.get("began") or alert.evidence["opened"])
                 member.began, ties = min(member.began, float(began)), ties_of(alert)
-                member.told = max(member.told, float(parse_time(alert.time)))
+                member.told = max(member.told, float(_seconds(alert.time)))
                 linked += self._overlapping(member, ties - member.ties, stale)
                 self._tie(member, ties)
             elif heir := alert.evidence.get("merged_into"):
@@ -153,11 +155,17 @@ class Episodes:
         return member
 
     def _overlapping(self, member: _Member, ties: Iterable[Tie], stale: float) -> list[_Member]:
-        """Return the incidents that share a linking node in `ties` with the incident `member`, and
-        overlap it in time. An incident counts as over `stale` seconds after its last alert."""
-        met = set[_Member]().union(*(self._tied.get(t, ()) for tie in ties for t in tie.meets))
-        until = min(member.ended, member.told + stale)
-        return [m for m in met if m.began < until and member.began < min(m.ended, m.told + stale)]
+        """Return the incidents of other episodes that share a node in `ties` with the incident
+        `member`, and overlap it in time. The node must be in at least one of the two incidents. An
+        incident counts as over `stale` seconds after its last alert."""
+        met = set[_Member]()
+        for node, own in ties:
+            met.update(self._tied.get((node, True), ()))
+            if own:
+                met.update(self._tied.get((node, False), ()))
+        began, until = member.began, min(member.ended, member.told + stale)
+        others = met - member.episode.members
+        return [m for m in others if began < m.ended and m.began < until and began < m.told + stale]
 
     def _link(self, member: _Member, others: list[_Member]) -> list[str]:
         """Merge the episodes (groups of incidents) of `member` and of `others`, the younger into

@@ -30,13 +30,6 @@ class Tie(NamedTuple):
     own: bool
     """Whether the node is in the incident, and not only at the other end of its edges."""
 
-    @property
-    def meets(self) -> list["Tie"]:
-        """The `Tie` values, any one of which links another incident to this tie's incident. They
-        name the same node, which must be a member of at least one of the two incidents, and not
-        only at the far end of their edges."""
-        return [Tie(self.node, own) for own in (True, False) if own or self.own]
-
 
 class Ties:
     """Chooses, from the live graph as it is now, the nodes through which each incident can be
@@ -45,14 +38,22 @@ class Ties:
     def __init__(self, graph: LiveGraph, scans_of_edges: Collection[str]) -> None:
         self._graph, self._scans_of_edges = graph, scans_of_edges
         self._degrees = graph.edges.adjacency.degrees[: len(graph.ids)]
+        self._plain: dict[str, Tie | None] = {}
+        """For each node that has been looked at, its tie, or None if it is a hub."""
 
     def of(self, alert: Alert) -> set[Tie]:
         """Return the nodes through which a `firing` or `updated` alert's incident can be linked to
         others: its nodes that are not hubs, the nodes that it is about, and for a scan of edges,
         the node at the other end of most of them."""
-        plain = [node for node in alert.nodes if not self._is_hub(node)]
-        ties = {Tie(node, True) for node in (*plain, *_subjects(alert))}
-        peer = self._main_peer(plain) if alert.detector in self._scans_of_edges else None
+        known = self._plain
+        for node in alert.nodes:
+            if node not in known:
+                known[node] = None if self._is_hub(node) else Tie(node, True)
+        plain = list(filter(None, map(known.get, alert.nodes)))
+        ties = {*plain, *(Tie(node, True) for node in _subjects(alert))}
+        if alert.detector not in self._scans_of_edges:
+            return ties
+        peer = self._main_peer([tie.node for tie in plain])
         return ties if peer is None or Tie(peer, True) in ties else ties | {Tie(peer, False)}
 
     @cached_property

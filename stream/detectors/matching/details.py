@@ -79,16 +79,14 @@ class Details:
         self._serials = padded(self._serials, end)
         self._serials[end - len(new) : end] = new["serial"][order]
 
-    def of(self, serials: Array) -> list[dict[str, Any]]:
-        """Return the stored `type`, `attrs` and any `key` of each edge whose sequence number is in
-        `serials`."""
-        found: list[dict[str, Any]] = [{"type": None, "attrs": {}} for _ in range(len(serials))]
+    def fill(self, found: list[dict[str, Any]], serials: Array) -> None:
+        """Put the stored `type`, `attrs` and any `key` into some edges as alerts show them, whose
+        sequence numbers are `serials`."""
         rows = self.rows
         starts, ends = self._serials[: self._count].searchsorted([serials, serials + 1])
         places, owners = ranges(starts, ends - starts)
-        for owner, (_, number, name, text) in zip(
-            owners.tolist(), rows.take(places).tolist(), strict=True
-        ):
+        columns = (rows[column][places].tolist() for column in ("number", "name", "text"))
+        for owner, number, name, text in zip(owners.tolist(), *columns, strict=True):
             if name in OWN_FIELDS:
                 found[owner][OWN_FIELDS[name]] = self.texts[text]
             elif text != ABSENT:
@@ -96,7 +94,6 @@ class Details:
             elif not math.isnan(number):
                 whole = number.is_integer() and abs(number) <= EXACT
                 found[owner]["attrs"][self.texts[name]] = int(number) if whole else number
-        return found
 
     def spell(self, values: Values) -> None:
         """Remember the texts among some `group_by` values, so that alerts can turn the floats that

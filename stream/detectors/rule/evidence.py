@@ -1,6 +1,7 @@
 """How a rule's matches are shown: who played which role, each edge, and a line of words."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -26,19 +27,24 @@ def shown(matcher: RuleMatcher, details: Details, matches: Array) -> list[Shown]
         return []
     ids, names, (occurrences, places) = matcher.ids, matcher.rule.names, matcher.edges(matches)
     columns = (occurrences[name].tolist() for name in ("source", "target", "time"))
-    edges = [
-        {"source": ids[source], "target": ids[target], "time": dated(time), **own}
-        for source, target, time, own in zip(
-            *columns, details.of(occurrences["serial"]), strict=True
-        )
+    edges: list[Shown] = [
+        {"source": ids[one], "target": ids[other], "time": dated(time), "type": None, "attrs": {}}
+        for one, other, time in zip(*columns, strict=True)
     ]
+    details.fill(edges, occurrences["serial"])
+    cast = matcher.cast(matches)
     found: list[Shown] = [
         {
-            "nodes": sorted([ids[node] for node in nodes if node >= 0]),
-            "roles": {name: ids[nodes[number]] for number, name in names.items()},
-            "edges": [edges[place] for place in own if place >= 0],
+            "nodes": sorted(nodes),
+            "roles": dict(zip(names.values(), roles, strict=True)),
+            "edges": own,
         }
-        for nodes, own in zip(matcher.cast(matches).tolist(), places.tolist(), strict=True)
+        for nodes, roles, own in zip(
+            _picked(ids, cast),
+            _picked(ids, cast[:, list(names)]),
+            _picked(edges, places),
+            strict=True,
+        )
     ]
     rule = matcher.rule
     for match, row in zip(
@@ -49,6 +55,14 @@ def shown(matcher: RuleMatcher, details: Details, matches: Array) -> list[Shown]
             for read, value in zip(rule.group_values, row, strict=False)
         }
     return found
+
+
+def _picked(items: list[Any], places: Array) -> Iterator[list[Any]]:
+    """Yield the items at each row of `places`, which is padded with -1. Lists of all the rows at
+    once would keep the garbage collector busy."""
+    given = places >= 0
+    flat = [items[place] for place in places[given].tolist()]
+    return (flat[start:end] for start, end in pairwise([0, *given.sum(axis=1).cumsum().tolist()]))
 
 
 @lru_cache(maxsize=1024)

@@ -116,15 +116,17 @@ class Streaks:
             return []
         rule, reports, joining = matcher.rule, [], rows["match"][rows["kind"] == MEMBER]
         examples = iter(evidence.shown(matcher, details, rows["match"][rows["kind"] == EXAMPLE]))
-        members = zip(matcher.cast(joining).tolist(), matcher.times(joining).tolist(), strict=True)
-        for at, (time, key, count, kind, _) in enumerate(rows.tolist()):
+        casts = zip(*matcher.cast(joining).T.tolist(), strict=True)
+        members = zip(casts, matcher.times(joining).tolist(), strict=True)
+        columns = (rows[name].tolist() for name in ("time", "key", "count", "kind"))
+        for at, (time, key, count, kind) in enumerate(zip(*columns, strict=True)):
             if not (streak := self._open.get(key)):
                 if key in self._joined and self._joined[key].ends < time:
                     reports.append(self._end_joined(key))
                 streak = self._open[key] = _Streak(opened=time)
             if kind == MEMBER:
                 nodes, dated = next(members)
-                streak.nodes.update(matcher.ids[node] for node in nodes if node >= 0)
+                streak.nodes.update([matcher.ids[node] for node in nodes if node >= 0])
                 streak.first = min(streak.first, dated)
             elif kind == EXAMPLE:
                 streak.examples.append(next(examples))
