@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from graphvigil.files.formats.column import MISSING
 from graphvigil.files.formats.delimited import TableStart, Text
 from graphvigil.files.formats.header import ChosenNames, Header, Layouts
 from graphvigil.files.formats.numerals import PLAIN
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _SHORT_YEAR = re.compile(r"(?m)^([ \t]*[^\s,]+[ \t,]+)(\d\d)(?=[ \t,/])")
 _MONTH = re.compile(r"(?<=[ \t,])(\d{4}/\d\d?)(?![\d/])")
+_NEEDLESS_QUOTES = re.compile(r'(?<![^\s,])"([^\s,"]+)"(?![^\s,])')
 _FIELD = re.compile(r'"[^"]*"|[^\s,]+')
 _PLAIN = re.compile(PLAIN)
 _NUMBER = re.compile(r"[-+]?[\d.][-+\d./eE]*")
@@ -31,17 +33,16 @@ class _Headless(Text):
         names = list(self.names)
         if names[1:2] == ["count"] and own.get("time") == "none":
             names[2:] = (f"stratum{n}" for n in range(1, len(names) - 1))
-        header, first = Header(names, own), "".join(self.top[:1])
-        return TableStart(header, "," if "," in first else " ", 0) if header.fits(layouts) else None
+        header, gaps = Header(names, own), _FIELD.sub("", "".join(self.top[:1]))
+        return TableStart(header, "," if "," in gaps else " ", 0) if header.fits(layouts) else None
 
 
 def cases(path: Path) -> dict[str, Text]:
     """Read a SaTScan `.cas` or `.ctl` file, whose columns are a place, its cases or controls,
     perhaps a time, and strata."""
     text = _with_days(_read(path))
-    is_timed = all(
-        _NUMBER.fullmatch(row[2]) for row in islice(_rows(text[:1000]), 1) if len(row) > 2
-    )
+    given = (row[2] for row in _rows(text[:1000]) if len(row) > 2 and not _is_missing(row[2]))
+    is_timed = all(map(_NUMBER.fullmatch, islice(given, 1)))
     return _sheet(text, "node", "count", *[_time_name(text, 2)] * is_timed)
 
 
@@ -70,7 +71,12 @@ def coordinates(path: Path) -> dict[str, Text]:
 
 
 def _read(path: Path) -> str:
-    return "\n".join([*read_utf8(path).decode().splitlines(), ""])
+    text = "\n".join([*read_utf8(path).decode().splitlines(), ""])
+    return _NEEDLESS_QUOTES.sub(r"\1", text) if '"' in text else text
+
+
+def _is_missing(cell: str) -> bool:
+    return bool(re.fullmatch(MISSING, cell))
 
 
 def _with_days(text: str) -> str:
@@ -82,7 +88,7 @@ def _sheet(text: str, *names: str, more: str = "stratum") -> dict[str, Text]:
     """Return a SaTScan file's text with `names` for its columns, unless it has a header of its
     own."""
     first = next(_rows(text[:10_000]), [])
-    if len(first) < 2 or not _NUMBER.fullmatch(first[1]):
+    if not any(_NUMBER.fullmatch(cell) or _is_missing(cell) for cell in first[1:3]):
         return {"": Text(text.encode())}
     further = (f"{more}{n}" for n in range(1, len(first) - len(names) + 1))
     return {"": _Headless(text.encode(), names=(*names[: len(first)], *further))}
@@ -90,7 +96,9 @@ def _sheet(text: str, *names: str, more: str = "stratum") -> dict[str, Text]:
 
 def _time_name(text: str, at: int) -> str:
     times = {row[at] for row in [*_rows(text[:10_000])][:-1] or _rows(text) if len(row) > at}
-    return "year" if all(re.fullmatch(r"(1[7-9]|20)\d\d", time) for time in times) else "time"
+    return (
+        "year" if all(re.fullmatch(r"(1[7-9]|20)\d\d(\.0+)?", time) for time in times) else "time"
+    )
 
 
 def _rows(text: str) -> Iterator[list[str]]:
