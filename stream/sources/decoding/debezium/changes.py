@@ -98,6 +98,8 @@ def _change(value: Any, types: ColumnTypes, times: Collection[str]) -> Change | 
         return Change("tombstone")
     if type(value) is not dict:
         raise EventError("the record is not a JSON object")
+    if not value:
+        raise EventError("the change has no row")
     has_schema = bool(types) and types is not _NO_TYPES
     if not ("op" in value and type(source := value.get("source")) is dict):
         if _is_no_row(value):
@@ -118,7 +120,7 @@ def _change(value: Any, types: ColumnTypes, times: Collection[str]) -> Change | 
     if types:
         typed(before or {}, types["before"], times)
         typed(after or {}, types["after"], times)
-    if after is None and op not in ("d", "t"):
+    if not after and op not in ("d", "t"):
         raise EventError("the change has no row")
     table = _table_name(source.get("db"), source.get("schema"), source.get("table"))
     time, place = real(source.get("ts_ms")) / 1000, None if op == "r" else _log_place(source)

@@ -188,3 +188,11 @@ def test_a_row_that_format_2_has_stored_is_taken_back(tmp_path):
         events, faults, *_ = decoded(decoder, records, [1, 2])
     assert [(event.op, event.key) for event in events] == [("remove_edge", f"{name}/0")]
     assert not faults
+
+
+@pytest.mark.parametrize("value", [{}, {"op": "c", "after": {}, "source": {"ts_ms": START * 1000}}])
+def test_a_new_row_without_columns_is_set_aside(value):
+    source = SourceSettings(file="f", debezium=True, map=[EDGE])
+    decoder = decoder_for(source, None, Origin("t", "t", "0"))
+    events, faults, *_ = decoded(decoder, [(b'{"id": 1}', json.dumps(value).encode())], [0])
+    assert (events, faults) == ([], {0: "the change has no row"})
