@@ -48,9 +48,6 @@ log = logging.getLogger(__name__)
 
 _FEW = 5
 """Up to this many late counts in a period raise no `late_counts` problem."""
-_FLOOD = 0.1
-"""A scan learns anew if late counts add this share to all that it has had. After its warm-up they
-must double it, unless they are a whole history. Once it has had an incident it never does."""
 _SILENCE = 900.0
 """However short the periods, a feed may pause for so many seconds."""
 _UNSCANNED = "%s: the counts of %d period(s), from %s on, are dated too far ahead to be scanned."
@@ -173,8 +170,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         incidents = (self._withheld or self).incidents
         inherited = self.incidents.last_opened if self._withheld else None  # from a namesake
         young = incidents.last_opened == inherited and not self.divert
-        share = _FLOOD if not self.ready or self.counts.history_came else 1.0
-        again = young and self.counts.reopen(share)
+        again = young and self.counts.reopen()  # An older scan would repeat its incidents.
         closed = self.counts.close(intake.closable)
         cause = intake.closing(self.counts.periods.start(closed.period + 1)).cause
         if again or (young and closed.first):

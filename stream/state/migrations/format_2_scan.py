@@ -20,7 +20,7 @@ def migrate_scan(scan: Plain, complete: float) -> None:
     ledger = scan["ledger"]
     closed_from = min(ledger["closed"], default=ledger["open"] if ledger["counted"][0] else None)
     ledger["kept_from"] = -math.inf if closed_from is None else float(closed_from)
-    ledger |= {"handed": math.inf, "too_late": {}}
+    ledger["too_late"] = {}
     reporters = {"ends": np.empty(0), "streaks": np.empty(0, np.int64), "delays": np.zeros(46)}
     ledger["progress"] |= {"front_place": math.inf, "reporters": reporters}
     scan["edges"]["pins"] = []

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, Indices, NodeNumbers
 from graphvigil.runtime.kernels import inlined, kernel
-from graphvigil.scoring.arrays import mix
+from graphvigil.scoring.arrays import distinct, mix
 from graphvigil.stream.records import Record, frozen
 
 COUNT, DENOMINATOR, BASELINE = range(3)
@@ -25,6 +25,8 @@ ENTRY = np.dtype(
 )
 NO_ENTRIES = np.empty(0, ENTRY)
 _BYTES = np.dtype((np.void, ENTRY.itemsize))
+_FEW = 2
+"""So few late counts are no history."""
 _STORED = "time", "amount", "node", "part", "field", "replaces"
 
 
@@ -78,6 +80,33 @@ def sums(entries: Array, field: int) -> tuple[Array, Array]:
         return own, np.empty(0)
     nodes, places = compacted(entries["node"][own])
     return nodes, np.bincount(places, entries["amount"][own], len(nodes))
+
+
+def is_history(closed: dict[int, Packed], late: dict[int, list[Array]]) -> bool:
+    """Whether some `late` entries, by period, are a past that the `closed` periods
+    lack, such as a further region's, and not reports that are delayed or revised.
+
+    A series is a node's counts in one stream and stratum. It is filled in if it gains more
+    periods than it had, by a tenth of the closed periods, which a stray case at a quiet node does
+    not. The entries are a history if such series gain, between them, most of the closed periods.
+    """
+    if 2 * len(late) <= len(closed):
+        return False
+    had = {period: _series(unpacked(kept)) for period, kept in closed.items()}
+    none = np.empty(0, np.int64)
+    gained = [np.setdiff1d(_series(joined(own)), had.get(p, none), True) for p, own in late.items()]
+    series, places = np.unique(np.concatenate([*gained, *had.values()]), return_inverse=True)
+    sizes = list(map(len, gained))
+    gains, held = (
+        np.bincount(own, minlength=len(series)) for own in np.split(places, [sum(sizes)])
+    )
+    periods = np.repeat(list(late), sizes)[(gains - held > len(closed) / 10)[places[: sum(sizes)]]]
+    return len(periods) > _FEW and 2 * len(np.unique(periods)) > len(closed)
+
+
+def _series(entries: Array) -> Array:
+    """Return a number for each distinct node and part among some entries."""
+    return distinct(entries["node"].astype(np.int64) << 32 | entries["part"])
 
 
 def compacted(nodes: NodeNumbers) -> tuple[NodeNumbers, Indices]:

@@ -21,6 +21,7 @@ from graphvigil.stream.detectors.scan.counting.entries import (
     COUNT,
     NO_ENTRIES,
     Packed,
+    is_history,
     joined,
     packed,
     settled,
@@ -102,8 +103,6 @@ class PeriodCountsRecord(Record):
     late: list[tuple[int, int, Packed]]
     kept_from: float
     """No entries are kept of the closed periods before this one."""
-    handed: float
-    """The number of entries in all the periods that have closed."""
     too_late: dict[int, int]
 
 
@@ -128,7 +127,6 @@ class PeriodCounts:
         """The first open period; there is none before the stream's first count or heartbeat."""
         self._counted = 0, 0
         """How many closed periods had counts, and the last of them."""
-        self._handed = 0.0
         self._vouched: list[tuple[float, float]] = []
         """The spans in which the periods end that a heartbeat closed."""
         self._open_entries: dict[int, list[Array]] = defaultdict(list)
@@ -145,14 +143,6 @@ class PeriodCounts:
         """The event time at which the oldest period that is still collecting counts ends, or
         infinity if there is none."""
         return math.inf if self.open is None else float(self.periods.start(self.open + 1))
-
-    @property
-    def history_came(self) -> bool:
-        """Whether late counts wait for most of the closed periods, and all of those are still held.
-        A further region's past looks like that, and an outbreak that is reported late does not."""
-        assert self.open is not None
-        amended = {period for then, period in self._late if then <= self.open}
-        return self._counted[0] <= len(self._closed) < 2 * len(amended)
 
     def ending(self, reached: float) -> tuple[float, list[float]]:
         """For an input that has ended at the time `reached`, return the end of the last period that
@@ -247,14 +237,16 @@ class PeriodCounts:
                 counts[period] = float(count[0])
         return counts
 
-    def reopen(self, share: float) -> bool:
+    def reopen(self) -> bool:
         """Reopen the kept closed periods, with their late counts merged in, so that all are scanned
-        again. Do so only if the late counts now due exceed a `share` of all the counts scanned so
-        far, and return whether they did."""
+        again. Do so only if the late counts now due are a history, and return whether they are."""
         assert self.open is not None
         due = sorted(key for key in self._late if key[0] <= self.open)
-        late = sum(len(piece) for key in due for piece in self._late[key])
-        if not (self._kept and late > max(_FEW, share * self._handed)):
+        late = defaultdict[int, list[Array]](list)
+        for then, period in due:
+            late[period] += self._late[then, period]
+        all_kept = self._kept and self._kept_from <= self.open - self._kept
+        if not (all_kept and is_history(self._closed, late)):
             return False
         self._open_entries |= {period: [unpacked(kept)] for period, kept in self._closed.items()}
         for key in due:
@@ -262,7 +254,7 @@ class PeriodCounts:
             if key[1] >= self._kept_from:
                 self._append(self._open_entries[key[1]], joined(pieces))
         self.open = min([self.open, *self._open_entries])
-        self._closed, self._counted, self._handed = {}, (0, self.open), 0.0
+        self._closed, self._counted = {}, (0, self.open)
         return True
 
     def close(self, until: float) -> Closed:
@@ -286,7 +278,6 @@ class PeriodCounts:
         self._kept_from = max(self._kept_from, period + 1.0 - self._kept)
         self._closed = {p: kept for p, kept in self._closed.items() if p >= self._kept_from}
         self._keep(period, logged, entries)
-        self._handed += len(logged) + sum(map(len, late.values()))
         self._vouched = [span for span in self._vouched if span[1] >= end]
         vouched = any(since < end for since, _ in self._vouched)
         lost = sum(self._too_late.pop(then) for then in list(self._too_late) if then <= period)
@@ -304,7 +295,6 @@ class PeriodCounts:
             dict(self._closed),
             [(*key, packed(joined(pieces))) for key, pieces in self._late.items()],
             self._kept_from,
-            self._handed,
             dict(self._too_late),
         )
 
@@ -312,7 +302,7 @@ class PeriodCounts:
         """Take over stored periods."""
         self.progress.restore(record.progress)
         self.open, self._counted, self._vouched = record.open, record.counted, record.vouched
-        self._handed, self._kept_from = record.handed, record.kept_from
+        self._kept_from = record.kept_from
         self._too_late = Counter(record.too_late)
         self._open_entries |= {period: [unpacked(some)] for period, some in record.tallies.items()}
         self._closed = record.closed if self._kept else {}

@@ -1,6 +1,8 @@
 """An outbreak in a late feed alerts within a period of its arrival, with no `grace` set."""
 
 import random
+from itertools import pairwise
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ from hypothesis import strategies as st
 from graphvigil import Monitor
 from graphvigil.stream.detectors.scan.counting import entries as entry_logs
 from graphvigil.stream.events.times import DAY, WEEK
+from tests.support.inputs.cases import count
+from tests.support.inputs.events import edges
+from tests.support.monitors import detector_of, replayed, scan_monitor
 
 START, NODES, HOT = 1.6e9 // WEEK * WEEK + 4 * DAY, "abcdefgh", 34
 
@@ -77,3 +82,41 @@ def test_between_totals_and_values_time_decides_and_not_arrival(seed):
         n: sum(count for (node, _), count in counts.items() if node == n) for n, _ in counts
     }
     assert dict(zip(nodes.tolist(), sums.tolist(), strict=True)) == expected
+
+
+def daily(nodes, days, rate):
+    draw = np.random.default_rng([days.start, len(nodes)])
+    counts = ((day, node, int(draw.poisson(rate))) for day in days for node in nodes)
+    return [count(node, day * DAY, value=n) for day, node, n in counts if n]
+
+
+@pytest.mark.parametrize(
+    ("days", "first", "further", "rate"),
+    [(30, "abcdefghijklmnop", "z", 60), (90, "abcd", "yz", 60), (70, "abcd", "stuvwxyz", 0.3)],
+    ids=["small", "longer than is kept", "sparse"],
+)
+def test_the_history_of_a_further_region_is_learnt_and_is_no_outbreak(days, first, further, rate):
+    monitor, later = scan_monitor(recurrence="10000d"), range(days, days + 4)
+    monitor.feed(edges(*pairwise(first + further)) + daily(first, range(days), 20))
+    scanner = detector_of(monitor).scanner
+    events = sorted(daily(first, later, 20) + daily(further, later, rate), key=itemgetter("time"))
+    alerts = replayed(monitor, daily(further, range(days), rate) + events)
+    assert [alert for alert in alerts if alert["kind"] != "health"] == []
+    assert detector_of(monitor).scanner is not scanner
+
+
+@pytest.mark.parametrize(
+    "late",
+    [
+        [count(node, day * DAY, total=20) for day in range(40) for node in "abcd"] * 2,
+        [count(f"quiet-{day}", day * DAY) for day in range(40)],
+        [count("z", day * DAY, value=90) for day in range(30, 40)],
+    ],
+    ids=["revised totals", "stray cases", "an outbreak"],
+)
+def test_late_counts_that_are_no_history_leave_the_scan_what_it_has_learnt(late):
+    monitor = scan_monitor(recurrence="10000d")
+    monitor.feed(daily("abcd", range(42), 20))
+    scanner = detector_of(monitor).scanner
+    replayed(monitor, late + daily("abcd", range(42, 44), 20))
+    assert detector_of(monitor).scanner is scanner
