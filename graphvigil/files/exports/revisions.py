@@ -53,14 +53,19 @@ def _place(row: ExportedEvent) -> tuple[object, object]:
 
 def moved_back(export: Export) -> Iterator[ExportedEvent]:
     """Yield the removal of each edge with a key that is now dated earlier, and count that in its
-    `moves`. Under one key the later time would win, so the edge goes on under a new one."""
+    `moves`. Under one key the later time would win, so the edge goes on under a new one.
+
+    The removal comes twice: dated before the edge, which takes it out of the scans' counts, and at
+    its time, which takes it out of the graph.
+    """
     for identity, old in export.former.items() if not export.stream else ():
         if key_of(old) is not None and (new := export.rows.get(identity)):
             both_edges = isinstance(old.event, Edge) and isinstance(new.event, Edge)
             moved = both_edges and time_of(new) < time_of(old)
             if moved:
-                removal = RemoveEdge(time=old.event.time, key=key_of(old))
-                yield ExportedEvent(-math.inf, -1, removal, old.moves)
+                for time in (new.event.time, old.event.time):
+                    removal = RemoveEdge(time=time, key=key_of(old))
+                    yield ExportedEvent(-math.inf, -1, removal, old.moves)
             if moves := old.moves + moved:
                 export.put(identity, [r._replace(moves=moves) for r in export.versions(identity)])
 

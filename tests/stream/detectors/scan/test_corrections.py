@@ -171,7 +171,7 @@ def test_a_count_that_is_revised_to_missing_is_unlearnt(window):
     assert revised == pytest.approx(20, abs=2)
 
 
-@pytest.mark.parametrize("time", ["09:30", "09:50"])
+@pytest.mark.parametrize("time", ["09:10", "09:30", "09:50"])
 def test_a_flow_that_a_later_export_corrects_counts_once(tmp_path, time):
     config, export = write_config(tmp_path, **config_of(field="n", at="source")), tmp_path / "e.csv"
     for row in ("09:30,5,k", f"{time},7,k"):
