@@ -7,6 +7,7 @@ import random
 import re
 import tempfile
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -468,3 +469,19 @@ def test_mongodbs_documents_are_refused_with_the_transformation_that_they_need(o
     topic = Topic(EDGE)
     assert topic({"op": op, "before": None, "after": after, "source": source}) == []
     assert "`ExtractNewDocumentState`" in topic.faults[0]
+
+
+@pytest.mark.parametrize("timed", [{}, {"time": "at"}])
+def test_an_updated_row_counts_once_in_a_scan_of_edges(tmp_path, monkeypatch, timed):
+    scan = {"count": "edges", "field": "n", "at": "source"}
+    monkeypatch.setitem(globals(), "SETTINGS", Settings(detectors=[{"name": "d", "scan": scan}]))
+    versions, log = [("c", "a", 5), ("u", "a", 6), ("u", "b", 7)], []
+    for n, (op, node, amount) in enumerate(versions, 1):
+        row = {"id": 1, "a": node, "b": "x", "n": amount, "at": START}
+        log.append((1, change(op, None, row, n, (START + n) * 1000), n))
+    rule = {"op": "edge", "fields": EDGE["fields"] | timed, "attrs": {"n": "n"}}
+    service = Following(tmp_path, [log], [rule])
+    with closing(service.store):
+        service.read(0, len(log))
+        service.apply(ended=True)
+        assert counts_held(service.engine.detectors["d"]) == {18_000: {"a": 0, "b": 7}}
