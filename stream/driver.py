@@ -277,9 +277,10 @@ class Driver:
         """Return the result of the named detector's job, or None while it runs or events wait for a
         detector listed before it. So incidents are joined into episodes in the same order as in a
         replay."""
-        earlier = takewhile(name.__ne__, self.engine.detectors.names)
-        if any(map(self.jobs.awaits, self.engine.busy.intersection(earlier))):
-            return None
+        if others := self.engine.busy - {name}:
+            earlier = takewhile(name.__ne__, self.engine.detectors.names)
+            if any(map(self.jobs.awaits, others.intersection(earlier))):
+                return None
         return self.jobs.result(name)
 
     def _collect(
