@@ -48,5 +48,6 @@ def test_only_what_a_configuration_needs_is_compiled_aside(detectors, graph, exp
 def test_after_the_warm_up_only_rules_and_scans_have_kernels_to_load():
     alerts, late = json.loads(subprocess.check_output([sys.executable, "-c", LATE]))
     assert alerts >= 3
-    theirs = "graphvigil.scoring.rules.", "graphvigil.scanstats."
+    scanned_nodes = "graphvigil.stream.detectors.scan.nodes"  # which only a scan's jobs call
+    theirs = "graphvigil.scoring.rules.", "graphvigil.scanstats.", scanned_nodes
     assert [module for module in late if not module.startswith(theirs)] == []
