@@ -14,7 +14,7 @@ from graphvigil.stream.detectors.scan.settings import ScanSettings
 from tests.support.inputs import streams
 
 
-def alarms(seeds=2, statistics=("poisson",)):
+def alarms(seeds=1, statistics=("poisson",)):
     """The share of periods in which an incident opens, where 1% is asked for."""
     for kind in streams.KINDS:
         shares = []

@@ -37,7 +37,7 @@ def weeks_of(name, settings):
     ]
 
 
-def held_out(trials=100):
+def held_out(trials=50):
     settings = ScanSettings(stream="cases", period="7d")
     for name in STARTS:
         readings = weeks_of(name, settings)

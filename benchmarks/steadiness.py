@@ -42,7 +42,7 @@ def planted(trials=30, periods=100):
     print(f"{1 - np.mean(found):.1%} missed, with {incidents} incidents")
 
 
-def england(skipped=(0, 20, 35, 45, 55, 70, 88)):
+def england(skipped=(0, 20, 45, 70, 88)):
     settings, readings = history("england_covid")
     columns = {"node": "AreaCode", "count": "TotalCases", "time": "Date"}
     totals = Settings(
@@ -87,7 +87,7 @@ def _replayed(folder, *arguments):
     return [a for a in map(json.loads, result.stdout.splitlines()) if a["kind"] == "cluster"]
 
 
-def warm_up(seeds=20):
+def warm_up(seeds=4):
     with tempfile.TemporaryDirectory() as folder:
         for alert in _replayed(folder, DATA / "hus/cases.csv")[:1]:
             print(f"hus is raised on {alert['raised']}: {alert['summary']}")
@@ -125,7 +125,7 @@ def river(seeds=20):
     print(f"{held} of {seeds}; expected over true {np.round(ratios, 2)}; {others} other incidents")
 
 
-def parts(trials=20):
+def parts(trials=10):
     """Rises of four periods at two adjacent nodes, after 40 calm ones."""
 
     def found(counts, **options):

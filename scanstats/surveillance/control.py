@@ -15,6 +15,10 @@ class Control:
     A batch is what is counted at a time: one case, or the bytes of a typical flow.
     """
 
+    credit: float = 25
+    """The number of periods that a prior is worth: the dispersion of all nodes against a node's
+    own, and simulated scores against real ones."""
+
     # Baseline
     settled: int = 7
     """The periods that a scan must learn before it can tell an outlier from its own error."""
@@ -55,38 +59,28 @@ class Control:
     """The least share of the average hour that any hour is judged against, as some nodes never
     sleep."""
     outlier: float = 3.5
-    """A count is capped at this many standard deviations above its forecast before it is learnt."""
+    """The most standard deviations from its forecast that a count is learnt with."""
     permuted: int = 28
     """The periods over which the permutation model takes its totals."""
     silent_node: float = 8.0
     silent_feed: float = 13.0
     """A node's zero, or a feed's silence, is missing data once its chance is below e to minus
     these."""
-    backlog: float = 1.5
-    """A period with up to this many times its expected counts holds no backlog, and no news."""
     thin: float = 0.2
     """A period with less than this share of its usual nodes and counts is as good as empty."""
 
     # Dispersion
     spread_memory: float = 100
-    spread_credit: float = 25
-    """The number of periods that the dispersion of all nodes is worth as a prior for one node's."""
-    jolt: float = 10
-    """The cap on one period's squared forecast error, as a multiple of the usual one."""
     bend: float = 4
     """The multiple of the usual squared error past which Huber's loss counts it as an absolute
     one."""
-    burst: float = 20
-    """The most ordinary counts that one wild count can weigh in learning the dispersion."""
-    astray: float = 2.5
-    """A period teaches no dispersion at a node this many deviations out just before or after it."""
     wild: float = 0.2
     """How much longer than the negative binomial's the tail of one count is."""
     persistence: float = 0.25
     """The share of the variance beyond Poisson's that lasts through a window."""
 
     # Candidates
-    sizes: tuple[int, ...] = (1, 16)
+    sizes: tuple[int, ...] = (1, 4, 16)
     """The size limits of connected sets. The best set under each limit is calibrated apart."""
     seeds: int = 40
     """Sets grow from this many nodes, or from one in that many if those are more."""
@@ -102,17 +96,9 @@ class Control:
     first_replicates: int = 60
     edge: float = 0.1
     """The share of the highest best scores that counts as the tail of their distribution."""
-    outbreaks: float = 20
-    """The number of highest real scores passed over as outbreaks when real and simulated are
-    compared. The comparison is at no quantile below the median or in the tail."""
-    model_credit: float = 30
-    """The number of real periods that simulation is worth when real and simulated scores are
-    compared."""
-    tail_credit: float = 3
-    """The number of real peaks that simulation is worth in fitting the tail of the best scores."""
-    plausible: float = 6
-    """A peak of surprise further than this beyond the start of the tail is taken for an
-    outbreak. It lies well past the threshold, so that marginal alarms teach the tail too."""
+    plausible: float = 8
+    """The further a period's surprise lies past this, from the start of the tail, the likelier it
+    is an outbreak, and the less it teaches that tail."""
     heavy: float = 1e12
     """The surprise past which the tail of best scores is taken as a power law, and not
     exponential."""
@@ -123,15 +109,16 @@ class Control:
     quiet: int = 3
     """An incident resolves after at least this many periods in which its nodes do not stand out."""
     telling: float = 8
-    """An incident stays open until its outbreak would have brought this many extra cases."""
+    """The number of extra cases that are enough to show a trend, or that a node is still high."""
     going_on: float = 2.7
-    """The log-likelihood ratio that keeps an incident open. Chance passes it once in 100."""
+    """The log-likelihood ratio that shows an open incident to go on, or to be over. Chance passes
+    it once in 100."""
     drift: float = 4
     """A rise below `surge` times may be an error of the baseline. Where counts are far from
     Poisson's, it needs up to `drift` times more."""
     raised: float = 1.5
-    """An incident stays open while its counts are significantly high by the Poisson law, and this
-    many times those expected or nearer its own level than the old one."""
+    """Counts of up to this many times the expected ones are no news: no backlog, and no reason to
+    keep an incident open that no longer stands out."""
     joining: float = 4.0
     """The log-likelihood ratio that a nearby node needs in order to join an open incident."""
     accepted: int = 26
@@ -146,12 +133,8 @@ FLOWS = Control(
     widening=0,
     memories=(5, 20, 150),
     outlier=15,
-    spread_credit=15,
-    astray=10,
-    burst=200,
+    credit=15,
     wild=0,
-    outbreaks=0,
-    plausible=3,
     heavy=3,
     steered=True,
 )

@@ -114,7 +114,7 @@ class Common:
         hour, day = self._place(calendar)
         earlier = np.sort(np.delete(self.hours[hour], day))
         known = earlier[~np.isnan(earlier)][-2:]
-        return np.maximum(limits, control.backlog * known[0]) if len(known) else limits
+        return np.maximum(limits, control.raised * known[0]) if len(known) else limits
 
     def note(self, calendar: Calendar, level: float) -> None:
         """Record a period's `level`, the factor that all nodes' counts share, in the table of
@@ -136,10 +136,10 @@ class Common:
             return
         level = self.corrected(control, outlook, ratio)
         fast = (ratio.value - 1) ** 2
-        most = control.jolt * (ratio.variance + max(0.01, self.spread(FAST)))
+        most = control.ordinary**2 * (ratio.variance + max(0.01, self.spread(FAST)))
         weight = 1 / (1 + 4 * ratio.variance) ** 2
         slow = min(
-            math.log(level / outlook.usual) ** 2, control.jolt * max(0.01, self.spread(SLOW))
+            math.log(level / outlook.usual) ** 2, control.ordinary**2 * max(0.01, self.spread(SLOW))
         )
         self.errors *= 1 - np.maximum(1 / control.spread_memory, 0.5 / (self.errors[1] + 4))
         self.errors += [[weight * (min(fast, most) - ratio.variance), slow], [weight, 1]]

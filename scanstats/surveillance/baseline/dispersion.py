@@ -42,7 +42,7 @@ class Dispersion:
 
     def of(self, control: Control, means: Means) -> Array:
         """Return each node's variance-to-mean ratio for a count with the given mean."""
-        factor = (self.own[0] + control.spread_credit) / (self.own[1] + control.spread_credit)
+        factor = (self.own[0] + control.credit) / (self.own[1] + control.credit)
         return np.asarray(np.maximum(1.0, self.shared(means) * factor))
 
     def learn(self, control: Control, counts: Counts, means: Means, pace: float) -> None:
@@ -59,14 +59,14 @@ class Dispersion:
             usual = self.of(control, means)
             bend = np.minimum(errors, control.bend * usual)
             huber = np.where(errors > bend, 2 * np.sqrt(bend * errors) - bend, errors)
-            most = control.burst * usual / (information + TINY)
+            most = control.outlier**2 * usual / (information + TINY)
             excess = np.minimum(errors if young else huber, most)
             rows = np.array([np.ones(len(means)), np.sqrt(means), means, excess])
             # Only a period's nodes are weighed against each other. Were the periods too, one with
             # too low a fit would outweigh all that came after it.
             unit = information.sum() / (information / usual**2).sum()
             moments = kept * self.moments + rows * (information * unit / usual**2) @ rows.T
-            self.terms = _fitted(moments, control.spread_credit / 2 * unit / self.batch**2)
+            self.terms = _fitted(moments, control.credit / 2 * unit / self.batch**2)
         self.moments, factors = moments, (1 + excess) / self.shared(means)
         self.own = (kept * self.own + [information * factors, information]).astype(np.float32)
 

@@ -61,7 +61,7 @@ def fit(design: Design, baseline: Baseline, row: Row) -> None:
         factor = common_ratio(counts, means, baseline.dispersion(control, FAST, means)).value
         factor = factor or counts.sum() / (means.sum() + TINY) or 1.0
         row.factor = factor if design.relative else min(max(factor, 1), row.backlog + 1)
-    if not (row.backlog and row.factor * row.common[FAST] > control.backlog * row.outlook.forecast):
+    if not (row.backlog and row.factor * row.common[FAST] > control.raised * row.outlook.forecast):
         row.lesson = lesson_of(design, baseline, row)
         fit_total(control, baseline, row)
 

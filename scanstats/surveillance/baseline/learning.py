@@ -105,8 +105,10 @@ def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Ro
         noise = baseline.spreads[FAST].of(control, means / len(rows))
         counts = np.maximum(sum(later.counts for later in rows), 0)
         fall = 2 * (np.sqrt(means) - np.sqrt(counts)) / np.sqrt(noise)
-        low = (fall > control.astray) & (control.surge * counts < means)
-        return np.asarray(rows[0].reported | low | (counts > ceiling(means, noise, control.astray)))
+        low = (fall > control.outlier) & (control.surge * counts < means)
+        return np.asarray(
+            rows[0].reported | low | (counts > ceiling(means, noise, control.outlier))
+        )
 
     taught = ~(row.unknown | np.isnan(row.lesson) | baseline.running)
     taught &= ~far(after) if after else True

@@ -111,7 +111,7 @@ class Levels:
         self.losses *= 1 - 2 / control.spread_memory
         for losses, guess in zip(self.losses, guesses, strict=True):
             loss = deviance(lesson.counts, guess * lesson.exposures, sizes)
-            losses += np.minimum(loss, 2 * control.jolt)
+            losses += np.minimum(loss, 2 * control.ordinary**2)
 
     def prior(self, control: Control, batch: float, rates: Array) -> tuple[Array, float]:
         """Return the empirical Bayes prior for the nodes' mean counts: the overall mean that each

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Scores
-from graphvigil.scanstats.surveillance.control import Control
+from graphvigil.scanstats.surveillance.control import TINY, Control
 
 _ALARM_MEMORY = 1.2
 """How long an alarm is remembered, as a multiple of the scan's recurrence."""
@@ -105,11 +105,13 @@ class Bar:
 
     1. Simulation puts all channels on one scale, by where the tail of each begins and how fast it
        falls. The tail of a best score is close to exponential (Abrams and others, 2010).
-    2. A channel whose real scores run higher than simulated ones is deflated by that factor, as in
-       genomic control (Devlin and Roeder, 1999).
-    3. The highest channel is held to the peaks over a threshold of the real periods (Davison and
-       Smith, 1990), with simulation as the prior. If the scan is `steered` and incidents still open
-       too often, the threshold rises until they do not.
+    2. A channel whose real scores run higher than simulated ones, by their means with the tails
+       capped, is deflated by that factor, as in genomic control (Devlin and Roeder, 1999).
+    3. The highest channel is held to the tail of the real periods, with simulation as the prior. If
+       the scan is `steered` and incidents still open too often, the threshold rises further.
+
+    A real period weighs in proportion to its place in the history, since a scan's first scores say
+    more about where it started than about the stream.
     """
 
     def __init__(self, control: Control, past: Calibration, references: int, alpha: float) -> None:
@@ -127,14 +129,15 @@ class Bar:
         seen = past.seen if past.seen.shape[1:] == shape else np.empty((0, *shape))
         # The guard band keeps a growing outbreak from raising its own bar.
         self._seen = seen[: len(seen) - min(control.guard, len(seen) // 2)] * self._edges
-        self._inflation = np.ones(shape)
-        if (periods := len(self._seen)) >= control.settled:  # Fewer might all be outbreaks.
-            bulk = min(max(0.5, 1 - control.outbreaks / periods), 1 - control.edge)
-            rank = int(bulk * (periods - 1))
-            real = np.partition(self._seen, rank, axis=0)[rank]
-            usual = scores[int(bulk * (len(scores) - 1))]
+        self._inflation, periods = np.ones(shape), len(self._seen)
+        self._weights = np.arange(1, periods + 1) / max(1, periods)
+        if periods >= control.settled:  # Fewer might all be outbreaks.
+            rank = int((1 - control.edge) * (periods - 1))
+            capped = np.minimum(self._seen, np.partition(self._seen, rank, axis=0)[rank])
+            real = np.tensordot(self._weights, capped, 1) / self._weights.sum()
+            usual = np.minimum(scores, edges).mean(axis=0)
             ratio = np.maximum((real + self._scales / 2) / (usual + self._scales / 2), 1)
-            self._inflation = ratio ** (periods / (periods + control.model_credit / ratio))
+            self._inflation = ratio ** (periods / (periods + control.credit / ratio))
 
     def excess(self, reference: int) -> float:
         """Return the factor by which extreme single-node scores in the real data exceed those in
@@ -177,18 +180,20 @@ class Bar:
 
     @cached_property
     def _tail(self) -> Tail:
-        """The upper tail fitted to past periods' highest standardised scores, leaving out peaks so
-        extreme as to be outbreaks."""
-        control, credit = self._control, self._control.tail_credit
-        seen = self._tamed(self._standardised(self._seen).max(axis=(1, 2, 3)))
+        """The tail of the periods' highest standardised scores.
+
+        A run of high periods would open one incident, so only rises count: their sum is the number
+        of times that a threshold would have been crossed, over all the thresholds in the tail.
+        Unlike a count of peaks, it moves little when one score does. A sum above simulation's
+        lengthens the tail, and one below it lowers the tail.
+        """
+        control, weights = self._control, self._weights
         share = max(2 * control.edge, min(0.9, 2 * self._alpha))
-        top = int(min(share * len(seen), (share / 4 + self._alpha) * len(seen) + 15))
-        start = max(0.0, float(np.sort(seen)[-top - 1])) if len(seen) >= 50 else -math.log(share)
-        # A run of high periods would open one incident, so only its peak counts.
-        firsts = np.flatnonzero(np.diff(seen > start, prepend=False) & (seen > start))
-        peaks = np.maximum.reduceat(seen, firsts) - start if len(firsts) else np.empty(0)
-        peaks = peaks[:-1] if len(peaks) and seen[-1] > start else peaks  # It may be an outbreak.
-        peaks = peaks[peaks < control.plausible + max(0.0, -math.log(share) - start)]
-        count = len(peaks) + credit
-        share = self._steer * count / (len(seen) + credit / share)
-        return Tail(start, share, float(peaks.sum() + credit) / count, count)
+        start, credit = -math.log(share), share * control.credit
+        highest = self._tamed(self._standardised(self._seen).max(axis=(1, 2, 3)))
+        beyond = np.maximum(highest - start, TINY)
+        beyond = np.minimum(beyond, control.plausible**2 / beyond)
+        rises, due = np.diff(beyond, prepend=0).clip(0), share * weights.sum() + credit
+        excess = float(weights @ rises + credit) / due
+        scale = max(1.0, excess)
+        return Tail(start, self._steer * share * excess / scale, scale, due)

@@ -55,7 +55,8 @@ def followed(
     """Return the nodes of an open incident that are still high, or None if the incident is quiet.
 
     Showing that known nodes are still high needs far less evidence than finding a cluster anywhere.
-    With `alone`, one high node is enough. Nodes that have not been high of late drop out.
+    With `alone`, one high node is enough, but never a lone case. Nodes that have not been high of
+    late drop out.
     """
     strongest, reference, length, by_node = 0.0, 0, 1, windows.of_rates
     lengths = sorted({1, min(pace.since, pace.telling(control, windows))})
@@ -69,7 +70,7 @@ def followed(
         if observed < control.surge * expected:
             beyond_poisson = 1 - windows.adjusted(r, n)[1][nodes].sum() / expected
             strength /= judge.inflation(r) * (1 + control.drift * beyond_poisson)
-        if strength > strongest:
+        if strength > strongest and not (by_node and observed == 1):
             strongest, reference, length = strength, r, n
     if strongest <= control.going_on:
         return None
@@ -88,6 +89,21 @@ def is_high(control: Control, windows: Windows, observed: float, expected: float
     """Whether a count is significantly above its expected one by the Poisson law."""
     ratio = windows.ratios(np.array(max(0.0, observed)), np.array(expected))
     return bool(windows.of_rates and observed > expected and ratio > control.going_on)
+
+
+def is_raised(control: Control, windows: Windows, nodes: NodeNumbers, ratio: float) -> bool:
+    """Whether counts at `ratio` times the slow reference are too high for an incident to end: over
+    `control.raised` times, and by more than as many standard deviations of one node's count."""
+    batches = float(windows.adjusted(windows.references - 1, 1)[1][nodes].mean())
+    return ratio > max(control.raised, 1 + control.raised / math.sqrt(batches + TINY))
+
+
+def is_over(control: Control, ratio: float, observed: float, expected: float) -> bool:
+    """Whether a count shows that a rise to `ratio` times the expected counts has ended: it is far
+    likelier at the old level than halfway up, since a cluster's own counts overstate its rise. A
+    rare disease takes many periods to show that."""
+    rise = max(control.raised - 1, min(ratio - 1, 1 / TINY) / 2)
+    return rise * expected - observed * math.log1p(rise) > control.going_on
 
 
 def beside(graph: Map, nodes: NodeNumbers) -> Array:

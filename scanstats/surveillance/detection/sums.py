@@ -112,16 +112,19 @@ class Series:
         summed over the last period, the last two, and so on.
 
         Each period is adjusted by itself, since one wild count is far more common than several high
-        ones in a row. The sums are then adjusted for the errors that last.
+        ones in a row. The sums are then adjusted for the errors that last, such as the level's.
         """
         control, cells, first = self._design.control, self._cells, self._first(self._short)
         means = plain = cells.means[reference, first:]
         counts = np.where(cells.claimed[first:], means, np.maximum(cells.counts[first:], 0))
         if self._design.adjusted:
-            noise = self._noise(reference, first, means) + means * self._now.doubt
+            noise = self._noise(reference, first, means)
             scaled = as_poisson(counts.ravel(), means.ravel(), noise.ravel(), control.wild)
             counts, means = (part.reshape(noise.shape) for part in scaled)
-        return _summed(counts, means, plain, control.persistence)
+        counts, means = _summed(counts, means, plain, control.persistence)
+        error = 1 + means * self._now.doubt * self._design.adjusted
+        scaled = as_poisson(counts.ravel(), means.ravel(), error.ravel(), 0.0)
+        return scaled[0].reshape(error.shape), scaled[1].reshape(error.shape)
 
     def _adjusted_long(self, reference: int, first: int) -> Sums:
         """Return each node's observed and expected counts over a long window, from index `first`
@@ -132,17 +135,12 @@ class Series:
         nodes' noise beyond Poisson's, or else what they show in the same window, whichever is more.
         A node's own noise has no say in that, since a slow rise passes for noise.
         """
-        control, cells = self._design.control, self._cells
+        control = self._design.control
         means, inside = self._held(reference, first)
         means, periods = means * inside, inside.sum(axis=0)
         counts, whole = (self._lessons[first:] * inside).sum(axis=0), means.sum(axis=0)
         noise = (self._noise(reference, first, means) * means).sum(axis=0) / (whole + TINY)
-        noise = np.maximum(noise, 1)
-        memory = control.memories[-1] if reference == SLOW else 2 * control.memories[1]
-        known = np.minimum(self._known - periods, memory)
-        learnt = cells.units[reference, first:].any(axis=0)
-        error = np.maximum(learnt * noise * periods / np.maximum(known, 1), whole * self._now.doubt)
-        own = noise + error
+        own = np.maximum(noise, 1) + whole * self._now.doubt
         shared = self._baseline.spreads[reference].shared(whole / np.maximum(periods, 1))
         lasting = np.maximum(periods - 1, 0) * control.persistence * (shared - 1)
         shown = whole * drift(counts, whole, own, control.crowd)
@@ -171,12 +169,6 @@ class Series:
             return spread.of(control, means)
         growth = np.fmax(1, self._denominators[first:] / self._baseline.volumes)
         return np.asarray(spread.of(control, means / growth) * growth)
-
-    @cached_property
-    def _known(self) -> Array:
-        """By node, the number of periods for which the scan has known it."""
-        ages, periods = self._baseline.ages, self._rows[-1].number + 1
-        return np.where(ages < self._design.control.revised, np.minimum(ages + 1, periods), periods)
 
     @cached_property
     def _denominators(self) -> Array:

@@ -193,7 +193,7 @@ class ScanSettings(SearchSettings):
         people = {"population"} if self.baseline == "population" else set()
         return self.compiled.columns | people | (COORDINATES if self.max_radius else set())
 
-    @property
+    @cached_property
     def window_lengths(self) -> list[int]:
         """The lengths, in periods, of the time windows that the scan searches: 1, 2, 4 and so on up
         to the longest, since windows of nearly the same length find the same clusters. The default

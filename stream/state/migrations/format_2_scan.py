@@ -52,7 +52,9 @@ def _migrate_model(model: Plain) -> None:
     for name in ("simulated", "seen"):
         shapes = calibration[name].shape[-1]
         if (sizes := min(shapes - 2, 5)) > 2:  # They were 1, 2, 4, 8 and 16, up to `max_size`.
-            calibration[name] = calibration[name][..., [0, sizes - 1, *range(sizes, shapes)]]
+            calibration[name] = calibration[name][
+                ..., [0, *sorted({2, sizes - 1}), *range(sizes, shapes)]
+            ]
 
 
 def _migrate_courses(model: Plain, slow: list[str]) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, NodeNumbers
+from graphvigil.scanstats.surveillance.control import TINY
 from graphvigil.scanstats.surveillance.detection import outbreaks
 from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
 from graphvigil.scanstats.surveillance.detection.windows import Windows
@@ -107,9 +108,7 @@ class Findings:
         expect the level from before it."""
         incidents, courses, settings = self._incidents, self._courses, self._settings
         views = {i.name: usual if usual and is_wide(i) else windows for i in incidents.open}
-        waits = {
-            i.name: self._pace(i, windows).telling(self._control, windows) for i in incidents.open
-        }
+        waits = {}
         for incident in incidents.open:
             view, course = views[incident.name], courses[incident.name]
             own = (found for f, found, _ in self._claims if f.identity & incident.identity)
@@ -117,7 +116,8 @@ class Findings:
             course.amend(amendments)
             self._add_newest(course, view)
             self._add_earlier(course, incident, incident.nodes, view)
-            incident.quiet -= self._is_held(incident, view, waits[incident.name])
+            waits[incident.name] = self._ended_for(incident, view)
+            incident.quiet -= not waits[incident.name]
         findings = [finding for finding, _, _ in self._claims]
         alerts = incidents.step(findings, settings.periods.start(windows.period + 1))
         for alert in (alert for alert in alerts if alert.status == "resolved"):
@@ -151,27 +151,32 @@ class Findings:
         course = self._courses.setdefault(incident.name, Course(windows.references - 1, last))
         return outbreaks.Pace(max(1, windows.period - course.last), course.excess)
 
-    def _is_held(self, incident: Incident, windows: Windows, wait: int) -> bool:
-        """Return whether a period without a finding should not count towards resolving an incident.
-        That is so if the period's data is missing, if the counts of some of its nodes have lately
-        gone missing, or if it would resolve within `wait` periods of its last unusual one or while
-        its counts are still high."""
-        nodes, course = self._nodes.places_of(incident.nodes), self._courses[incident.name]
-        unknown = np.array([row.unknown[nodes] for row in windows.within(self._control.guard)])
+    def _ended_for(self, incident: Incident, windows: Windows) -> int:
+        """Return how many of the last periods show that an incident's rise has ended, or 0 if this
+        period should not count towards resolving it. That is so if the period's data is missing, if
+        the counts of some of its nodes have lately gone missing, or while its counts are high or
+        too few to tell."""
+        control, course = self._control, self._courses[incident.name]
+        nodes = self._nodes.places_of(incident.nodes)
+        unknown = np.array([row.unknown[nodes] for row in windows.within(control.guard)])
         if windows.rows[-1].missing or (unknown[-1] & ~unknown.all(axis=0)).any():
-            return True
-        if incident.quiet + 1 < self._control.quiet:
-            return False
-        if windows.period - course.last < wait:
-            return True
+            return 0
         nodes = self._nodes.places_of(incident.nodes - course.accepted.keys())
-        for view in (windows, windows.only(course.parts)):
-            sums = view.series.forecast(windows.references - 1, wait)
-            observed, expected = (part[nodes].sum() for part in sums)
-            marked = observed > min(self._control.raised, course.ratio**0.5) * expected
-            if marked and outbreaks.is_high(self._control, view, observed, expected):
-                return True
-        return False
+        longest, ratio = max(control.quiet, windows.lengths[-1]), course.ratio
+        if incident.quiet + 1 < control.quiet or unknown[-1].all() or not len(nodes):
+            return control.quiet
+
+        def shown(view: Windows, length: int) -> bool:
+            sums = view.series.forecast(windows.references - 1, length)
+            observed, expected = (float(part[nodes].sum()) for part in sums)
+            if outbreaks.is_high(control, view, observed, expected):
+                return not outbreaks.is_raised(control, view, nodes, observed / (expected + TINY))
+            return length == longest or outbreaks.is_over(control, ratio, observed, expected)
+
+        since = min(max(control.quiet, windows.period - course.last), longest)
+        views = windows, windows.only(course.parts)
+        lengths = (n for n in (control.quiet, since) if all(shown(view, n) for view in views))
+        return next(lengths, 0)
 
     def _end(self, alert: Alert, course: Course, windows: Windows, wait: int) -> None:
         nodes, periods = self._nodes.places_of(alert.nodes), len(windows.within(wait))

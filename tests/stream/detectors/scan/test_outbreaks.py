@@ -389,7 +389,9 @@ def test_a_step_down_is_no_outbreak():
 def test_the_end_of_a_wide_outbreak_opens_no_incident(nodes, periods, outcome):
     means = np.full((75 + periods, len(IDS)), 10.0)
     means[60 : 60 + periods, :nodes] *= 4
-    alerts = stepped(readings(np.random.default_rng(0).poisson(means) * 1.0))[0]
+    counts = np.random.default_rng(0).poisson(means) * 1.0
+    counts[means == 10] = counts[means == 10].clip(max=24)  # One is 30, which is an outbreak.
+    alerts = stepped(readings(counts))[0]
     told = [a.evidence.get("outcome", a.status) for a in alerts if a.status != "updated"]
     assert told == ["firing", outcome]
 
