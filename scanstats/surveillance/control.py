@@ -15,7 +15,7 @@ class Control:
     A batch is what is counted at a time: one case, or the bytes of a typical flow.
     """
 
-    credit: float = 25
+    credit: float = 25.0
     """The number of periods that a prior is worth: the dispersion of all nodes against a node's
     own, and simulated scores against real ones."""
 
@@ -71,7 +71,7 @@ class Control:
 
     # Dispersion
     spread_memory: float = 100
-    bend: float = 4
+    bend: float = 4.0
     """The multiple of the usual squared error past which Huber's loss counts it as an absolute
     one."""
     wild: float = 0.2
@@ -132,9 +132,9 @@ FLOWS = Control(
     first_scanned=21,
     widening=0,
     memories=(5, 20, 150),
-    outlier=15,
-    credit=15,
-    wild=0,
+    outlier=15.0,
+    credit=15.0,
+    wild=0.0,
     heavy=3,
     steered=True,
 )

@@ -5,34 +5,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Counts, Mask, Means
-from graphvigil.runtime.kernels import kernel, tight
+from graphvigil.runtime.arrays import Array, Counts, Means
+from graphvigil.runtime.kernels import inlined, kernel, tight
 
 
-def sizes_of(means: Means, dispersion: Array) -> Array:
-    """Return the negative binomial's size r for these means and variance-to-mean ratios."""
-    return np.asarray((means + 1e-12) / np.maximum(dispersion - 1, 1e-6))
+@inlined
+def size_of(mean: float, dispersion: float) -> float:
+    """Return the negative binomial's size r for a mean and a variance-to-mean ratio."""
+    return (mean + 1e-12) / max(dispersion - 1, 1e-6)
 
 
-def ceiling(means: Means, dispersion: Array, deviations: float) -> Array:
+@inlined
+def ceiling(mean: float, dispersion: float, deviations: float) -> float:
     """Estimate the count that is as rare as a Normal value so many standard deviations up."""
-    return np.asarray(means + deviations * (np.sqrt(dispersion * means) + dispersion / 2))
+    return mean + deviations * (math.sqrt(dispersion * mean) + dispersion / 2)
+
+
+@inlined
+def has_fallen(count: float, mean: float, dispersion: float) -> bool:
+    """Whether a count is over four standard deviations below its mean."""
+    return math.sqrt(count) < math.sqrt(mean) - 2 * math.sqrt(dispersion)
 
 
 @tight
-def _deviance(count: float, mean: float, size: float) -> float:
+def deviance(count: float, mean: float, size: float) -> float:
+    """Return a count's negative binomial log-likelihood ratio: itself as mean, against `mean`."""
     own = count * math.log(count / (mean + 1e-300)) if count > 0 else 0.0
     return max(0.0, own - (size + count) * math.log1p((count - mean) / (size + mean) * (1 - 1e-15)))
-
-
-@kernel
-def deviance(counts: Counts, means: Means, sizes: Array) -> Array:
-    """Return each count's negative binomial log-likelihood ratio: itself as mean, against
-    `means`."""
-    result = np.empty(len(counts))
-    for i in range(len(counts)):
-        result[i] = _deviance(counts[i], means[i], sizes[i])
-    return result
 
 
 @tight
@@ -43,9 +42,9 @@ def _stirling(x: float) -> float:
     return math.lgamma(x) - (x - 0.5) * math.log(x) + x - math.log(2 * math.pi) / 2
 
 
-@kernel
-def as_poisson(counts: Counts, means: Means, dispersion: Array, wild: float) -> tuple[Array, Array]:
-    """Rescale overdispersed counts and means to Poisson ones that are just as surprising.
+@tight
+def as_poisson(count: float, mean: float, dispersion: float, wild: float) -> tuple[float, float]:
+    """Rescale an overdispersed count and its mean to Poisson ones that are just as surprising.
 
     Both are divided by the dispersion. A high count is then moved until its Poisson likelihood
     ratio is that of two negative binomials of this dispersion, one with the count as its mean. So a
@@ -55,21 +54,19 @@ def as_poisson(counts: Counts, means: Means, dispersion: Array, wild: float) -> 
     count's log-likelihood ratio is damped to grow only logarithmically, as in Student's law, so
     that several high counts outweigh one stray one.
     """
-    scaled, levels = counts / dispersion, means / dispersion
-    for i in range(len(counts)):
-        count, mean, level = counts[i], means[i], levels[i]
-        if count > mean * (1 + 1e-6) > 0 and dispersion[i] > 1 + 1e-6:
-            size = mean / (dispersion[i] - 1)
-            wanted = _deviance(count, mean, size) + _stirling(size + mean) - _stirling(size + count)
-            wanted += math.log((size + count) / (size + mean)) / 2 / (1 + mean)
-            power = wild * (1 - 1 / dispersion[i])
-            wanted = math.log1p(power * wanted) / power if power else wanted
-            guess = level + math.sqrt(2 * level * wanted) + wanted
-            for _ in range(4):  # Newton's method
-                guess = max(guess, level * (1 + 1e-7))
-                guess = (guess - level + wanted) / math.log(guess / level)
-            scaled[i] = max(guess, level)
-    return scaled, levels
+    level = mean / dispersion
+    if not (count > mean * (1 + 1e-6) > 0 and dispersion > 1 + 1e-6):
+        return count / dispersion, level
+    size = mean / (dispersion - 1)
+    wanted = deviance(count, mean, size) + _stirling(size + mean) - _stirling(size + count)
+    wanted += math.log((size + count) / (size + mean)) / 2 / (1 + mean)
+    power = wild * (1 - 1 / dispersion)
+    wanted = math.log1p(power * wanted) / power if power else wanted
+    guess = level + math.sqrt(2 * level * wanted) + wanted
+    for _ in range(4):  # Newton's method
+        guess = max(guess, level * (1 + 1e-7))
+        guess = (guess - level + wanted) / math.log(guess / level)
+    return max(guess, level), level
 
 
 class Ratio(NamedTuple):
@@ -90,21 +87,16 @@ def common_ratio(counts: Counts, means: Means, dispersion: Array) -> Ratio:
 
 
 @kernel
-def has_fallen(counts: Counts, means: Means, dispersion: Array) -> Mask:
-    """Return whether each count is over four standard deviations below its mean."""
-    fallen = np.empty(len(counts), np.bool_)
-    for i in range(len(counts)):
-        fallen[i] = math.sqrt(counts[i]) < math.sqrt(means[i]) - 2 * math.sqrt(dispersion[i])
-    return fallen
-
-
-@kernel
 def _common_ratio(counts: Counts, means: Means, dispersion: Array) -> tuple[float, float, float]:
     information, squares, ratio = 0.0, 0.0, math.inf
+    low = np.empty(len(counts), np.bool_)
     for step in range(5):
         # Until the high ones are out, all the rest look low beside them.
-        low = has_fallen(counts, means * (ratio if step > 2 else min(ratio, 1.0)), dispersion)
-        seen, expected, few = 0.0, 0.0, 3 * low.sum() < 2 * np.count_nonzero(means)
+        usual, fallen, counted = ratio if step > 2 else min(ratio, 1.0), 0, 0
+        for i in range(len(counts)):
+            low[i] = has_fallen(counts[i], means[i] * usual, dispersion[i])
+            fallen, counted = fallen + low[i], counted + (means[i] != 0)
+        seen, expected, few = 0.0, 0.0, 3 * fallen < 2 * counted
         for i in range(len(counts)):
             mean, noise, weight = ratio * means[i], dispersion[i], means[i] / dispersion[i]
             high = counts[i] > mean + 3 * math.sqrt(noise * mean) + 2 * noise

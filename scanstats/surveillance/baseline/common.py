@@ -15,6 +15,7 @@ from graphvigil.scanstats.surveillance.counts import Ratio
 
 _DAYS = 9
 """The days of hourly levels kept: a week, today, and the one being cleared for tomorrow."""
+_PRIOR = np.ones(1)
 
 
 class Outlook(NamedTuple):
@@ -83,8 +84,8 @@ class Common:
         Also returns the moving averages from which the forecast was mixed."""
         noise = np.array([self.noise])
         seasonal = math.prod(float(cycle.factors(calendar, noise)[0]) for cycle in self.cycles)
-        guesses = self.levels.guesses(guarded, 1.0, 1.0)
-        fast, slow = self.levels.mixed(control, guesses)[0], self.levels.slow(1.0, 1.0)[0]
+        guesses = self.levels.guesses(guarded, _PRIOR, 1.0)
+        fast, slow = self.levels.mixed(control, guesses)[0], self.levels.slow(_PRIOR, 1.0)[0]
         return Outlook(float(fast) * seasonal, float(slow) * seasonal, seasonal), guesses
 
     def corrected(self, control: Control, outlook: Outlook, ratio: Ratio) -> float:

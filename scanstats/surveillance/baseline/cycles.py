@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts
+from graphvigil.runtime.kernels import inlined, kernel
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 
@@ -74,12 +75,8 @@ class Cycle:
         """Return each series' seasonal factor for a period."""
         if not (self.spread and self.has_turned(calendar)):
             return np.ones(self.sums.shape[-1])
-        sums, totals = self._smoothed(self.sums), self.sums.sum(axis=1)
-        counts, expected = sums[:, self._slot(calendar)]
-        credit = self._noise(dispersion) / self.spread
-        return np.asarray(
-            (counts + credit) / (expected * (totals[0] / (totals[1] + TINY)) + credit)
-        )
+        credits = self._noise(dispersion) / self.spread
+        return _factors(self.sums, self._slot(calendar), self._blend, credits)
 
     def learn(
         self, control: Control, calendar: Calendar, counts: Counts, exposure: Array, noise: Array
@@ -87,31 +84,17 @@ class Cycle:
         """Update the seasonal factors with a period's counts. `exposure` holds the other cycles'
         factors, and `noise` is the counts' dispersion."""
         self.first = calendar.period if self.first is None else self.first
-        slots, slot = self.sums.shape[1], self._slot(calendar)
-        before, turned = self._rates(), self.has_turned(calendar)
-        self.level = (1 - turned / (1 + _TURNS * self.periods)) * self.level + [counts, exposure]
-        if not turned:  # The slots of the first turn are all set against its final level.
-            self.sums[1] *= (self._rates() / before).astype(np.float32)
-        self.sums[:, slot] *= (1 - 1 / control.cycle_turns) ** min(1, slots / self.periods)
-        self.sums[:, slot] += [counts, exposure * self._rates()]
-        step = 1 + len(counts) // _SAMPLE
-        seen, expected = self._smoothed(self.sums[..., ::step]).astype(float)
-        expected *= seen.sum(axis=0) / (expected.sum(axis=0) + TINY)
-        variance = self._noise(noise)[::step] * expected
-        weight = (expected / (variance + expected**2 + TINY)) ** 2
-        excess = (weight * ((seen - expected) ** 2 - variance)).sum()
-        self.spread = max(0.0, float(excess / ((weight * expected**2).sum() + TINY)))
+        turned = self.has_turned(calendar)
+        kept = (1 - 1 / control.cycle_turns) ** min(1, self.sums.shape[1] / self.periods)
+        lasts = 1 - turned / (1 + _TURNS * self.periods)
+        _add(self.level, lasts, self.sums, kept, self._slot(calendar), counts, exposure)
+        self.spread = _spread(self.sums, self._blend, self._noise(noise))
 
-    def _rates(self) -> Array:
-        return np.asarray((self.level[0] + 1e-3) / (self.level[1] + 1e-9))
-
-    def _smoothed(self, sums: Array) -> Array:
-        """Smooth the sums behind a yearly cycle's seasonal factors, by blending each time bin, such
-        as a week, with the two beside it. Other cycles are left as they are."""
-        if self.phase >= 0 or sums.shape[1] <= 12:
-            return sums
-        ring = np.concatenate([sums[:, -1:], sums, sums[:, :1]], axis=1)
-        return np.asarray(sums + (ring[:, :-2] + ring[:, 2:]) / 2)
+    @property
+    def _blend(self) -> float:
+        """The weight with which a slot is blended with the two beside it. Only the weeks of a year
+        are, since each comes so seldom."""
+        return 0.5 if self.phase < 0 and self.sums.shape[1] > 12 else 0.0
 
     def _slot(self, calendar: Calendar) -> int:
         return int(calendar.phases[self.phase] * self.sums.shape[1])
@@ -138,10 +121,72 @@ def teach(
     The yearly cycle also learns the counts and exposures that were attributed to incidents,
     `claimed`. Otherwise a season that had once raised an alert would do so every year.
     """
-    factors = [cycle.factors(calendar, noise) for cycle in cycles]
+    factors = [cycle.factors(calendar, noise) for cycle in cycles] if len(cycles) > 1 else []
     for i, cycle in enumerate(cycles):
         others = math.prod(factors[:i] + factors[i + 1 :])
         more, longer = claimed if cycle.phase < 0 else (0.0, 0.0)
         cycle.learn(control, calendar, counts + more, (exposure + longer) * others, noise)
         if not cycle.has_turned(calendar):
             break
+
+
+@kernel
+def _add(
+    level: Array, lasts: float, sums: Array, kept: float, slot: int, counts: Counts, exposure: Array
+) -> None:
+    """Add a period to each series' level and to one slot, which keep the shares `lasts` and `kept`
+    of their past. In the first turn all of the level lasts, and the slots are set against its
+    final value."""
+    for i in range(len(counts)):
+        before = (level[0, i] + 1e-3) / (level[1, i] + 1e-9)
+        level[0, i] = lasts * level[0, i] + counts[i]
+        level[1, i] = lasts * level[1, i] + exposure[i]
+        rate = (level[0, i] + 1e-3) / (level[1, i] + 1e-9)
+        for other in range(sums.shape[1] if lasts == 1 else 0):
+            sums[1, other, i] *= rate / before
+        sums[0, slot, i] = kept * sums[0, slot, i] + counts[i]
+        sums[1, slot, i] = kept * sums[1, slot, i] + exposure[i] * rate
+
+
+@inlined
+def _blended(sums: Array, kind: int, slot: int, series: int, blend: float) -> float:
+    if not blend:
+        return float(sums[kind, slot, series])
+    after = sums[kind, slot + 1 if slot + 1 < sums.shape[1] else 0, series]
+    return float(sums[kind, slot, series] + blend * (sums[kind, slot - 1, series] + after))
+
+
+@kernel
+def _overall(sums: Array) -> Array:
+    """Return each series' ratio of counts to expected counts, over all slots."""
+    counts, expected = np.zeros(sums.shape[2]), np.zeros(sums.shape[2])
+    for slot in range(sums.shape[1]):
+        for i in range(len(counts)):
+            counts[i] += sums[0, slot, i]
+            expected[i] += sums[1, slot, i]
+    for i in range(len(counts)):
+        counts[i] /= expected[i] + TINY
+    return counts
+
+
+@kernel
+def _factors(sums: Array, slot: int, blend: float, credits: Array) -> Array:
+    factors = _overall(sums)
+    for i in range(len(factors)):
+        expected = _blended(sums, 1, slot, i, blend) * factors[i]
+        factors[i] = (_blended(sums, 0, slot, i, blend) + credits[i]) / (expected + credits[i])
+    return factors
+
+
+@kernel
+def _spread(sums: Array, blend: float, noise: Array) -> float:
+    """Estimate the variance of the true factors, from how far the slots differ beyond `noise`."""
+    overall, excess, squares = _overall(sums), 0.0, 0.0
+    for slot in range(sums.shape[1]):
+        for i in range(0, len(noise), 1 + len(noise) // _SAMPLE):
+            expected = _blended(sums, 1, slot, i, blend) * overall[i]
+            variance = noise[i] * expected
+            weight = (expected / (variance + expected**2 + TINY)) ** 2
+            excess += weight * ((_blended(sums, 0, slot, i, blend) - expected) ** 2 - variance)
+            squares += weight * expected**2
+    return max(0.0, excess / (squares + TINY))

@@ -1,15 +1,18 @@
 """Estimates overdispersion: how much more the real counts vary than Poisson counts would."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
-import scipy
 
 from graphvigil.runtime.arrays import Array, Counts, Means
+from graphvigil.runtime.kernels import inlined, kernel
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 
-_RIDGED, _JITTER = np.diag([0.0, 1, 1]), 1e-2 * np.eye(3)
+_RIDGED = np.diag([0.0, 1, 1, 0])
+"""Where all means are tiny, a penalty on b and c leaves the overdispersion to a, or they would grow
+huge and hide any node whose mean rises."""
 
 
 @dataclass
@@ -42,8 +45,7 @@ class Dispersion:
 
     def of(self, control: Control, means: Means) -> Array:
         """Return each node's variance-to-mean ratio for a count with the given mean."""
-        factor = (self.own[0] + control.credit) / (self.own[1] + control.credit)
-        return np.asarray(np.maximum(1.0, self.shared(means) * factor))
+        return _ratios(self.terms, self.own, control.credit, means)
 
     def learn(self, control: Control, counts: Counts, means: Means, pace: float) -> None:
         """Update the estimated overdispersion with one period's counts and expected `means` by
@@ -53,39 +55,89 @@ class Dispersion:
             return
         self.periods += 1
         kept = 1 - pace * max(1 / control.spread_memory, 3 / (self.periods + 4))
-        information, young = means / (means + self.batch), self.periods <= control.settled
-        errors = ((counts - means) ** 2 - counts) / (means + TINY)
+        batch, young = self.batch, self.periods <= control.settled
+        bend, most = math.inf if young else control.bend, control.outlier**2
         for _ in range(3 if young else 1):
             usual = self.of(control, means)
-            bend = np.minimum(errors, control.bend * usual)
-            huber = np.where(errors > bend, 2 * np.sqrt(bend * errors) - bend, errors)
-            most = control.outlier**2 * usual / (information + TINY)
-            excess = np.minimum(errors if young else huber, most)
-            rows = np.array([np.ones(len(means)), np.sqrt(means), means, excess])
-            # Only a period's nodes are weighed against each other. Were the periods too, one with
-            # too low a fit would outweigh all that came after it.
-            unit = information.sum() / (information / usual**2).sum()
-            moments = kept * self.moments + rows * (information * unit / usual**2) @ rows.T
-            self.terms = _fitted(moments, control.credit / 2 * unit / self.batch**2)
-        self.moments, factors = moments, (1 + excess) / self.shared(means)
-        self.own = (kept * self.own + [information * factors, information]).astype(np.float32)
-
-    def shared(self, means: Means) -> Array:
-        """Return the variance-to-mean ratio of counts with these `means`, by the curve fitted to
-        all nodes, 1 + a + b √mean + c × mean, before any node's own correction."""
-        a, b, c = self.terms
-        return np.asarray(1 + a + b * np.sqrt(means) + c * means)
+            excess, products, unit = _errors(counts, means, usual, batch, bend, most)
+            moments = kept * self.moments + products
+            self.terms = _fitted(moments + control.credit / 2 * unit / self.batch**2 * _RIDGED)
+        self.moments = moments
+        _learn_own(self.terms, self.own, kept, excess, means, batch)
 
 
-def _fitted(moments: Array, ridge: float) -> Array:
-    """Fit a, b and c of the counts' variance-to-mean ratio, 1 + a + b √mean + c × mean, by
-    non-negative least squares on the accumulated cross-products `moments`.
+@inlined
+def shared(terms: Array, mean: float) -> float:
+    """Return the variance-to-mean ratio of a count with this `mean`, by the curve that is fitted to
+    all nodes, 1 + a + b √mean + c × mean, whose `terms` are a, b and c."""
+    return float(1 + terms[0] + terms[1] * math.sqrt(mean) + terms[2] * mean)
 
-    Where all means are tiny, the `ridge` penalty leaves the overdispersion to a, or b and c would
-    grow huge and hide any node whose mean rises.
+
+@kernel
+def _ratios(terms: Array, own: Array, credit: float, means: Means) -> Array:
+    """Apply each node's own factor to the shared curve. The last axis of `means` is the node."""
+    ratios, nodes = np.empty(means.shape), own.shape[1]
+    for node in range(nodes):
+        factor = (own[0, node] + credit) / (own[1, node] + credit)
+        for at in range(node, means.size, nodes):
+            ratios.flat[at] = max(1.0, shared(terms, means.flat[at]) * factor)
+    return ratios
+
+
+@kernel
+def _errors(
+    counts: Counts, means: Means, usual: Array, batch: float, bend: float, most: float
+) -> tuple[Array, Array, float]:
+    """Return each count's squared error beyond Poisson's, damped past `bend` times the `usual` one
+    and capped at `most` times. Also return the weighted cross-products of 1, √mean, mean and that
+    error, and the unit of their weights.
+
+    Only a period's nodes are weighed against each other. Were the periods too, one with too low a
+    fit would outweigh all that came after it.
     """
-    square = moments[:3, :3] + ridge * _RIDGED
-    scale = np.sqrt(square.diagonal()) + 1e-150
-    root = np.linalg.cholesky(square / (scale[:, None] * scale) + _JITTER)
-    solution = scipy.optimize.nnls(root.T, np.linalg.solve(root, moments[:3, 3] / scale))[0]
-    return np.asarray(solution / scale)
+    excess, products, total = np.zeros(len(means)), np.zeros((4, 4)), 0.0
+    for node, mean in enumerate(means):
+        if mean > 0:
+            information, bent = mean / (mean + batch), bend * usual[node]
+            error = ((counts[node] - mean) ** 2 - counts[node]) / (mean + TINY)
+            error = 2 * math.sqrt(bent * error) - bent if error > bent else error
+            excess[node] = min(error, most * usual[node] / (information + TINY))
+            row, weight = (1.0, math.sqrt(mean), mean, excess[node]), information / usual[node] ** 2
+            total += information
+            for i in range(4):
+                for j in range(4):
+                    products[i, j] += weight * row[i] * row[j]
+    unit = total / products[0, 0]
+    for i in range(products.size):
+        products.flat[i] *= unit
+    return excess, products, unit
+
+
+@kernel
+def _fitted(moments: Array) -> Array:
+    """Fit a, b and c of the counts' variance-to-mean ratio, 1 + a + b √mean + c × mean, to the
+    cross-products `moments`: non-negative least squares, by coordinate descent. A ridge of 1%
+    keeps the three apart, and makes that converge within a few hundred rounds."""
+    terms = np.zeros(3)
+    for _ in range(2000):
+        moved = False
+        for i in range(3):
+            rest = moments[i, 3]
+            for j in range(3):
+                rest -= (j != i) * moments[i, j] * terms[j]
+            term = max(0.0, rest / (1.01 * moments[i, i] + 1e-300))
+            terms[i], moved = term, moved or abs(term - terms[i]) > 1e-11 * term
+        if not moved:
+            break
+    return terms
+
+
+@kernel
+def _learn_own(
+    terms: Array, own: Array, kept: float, excess: Array, means: Means, batch: float
+) -> None:
+    for node in range(len(means)):
+        information = means[node] / (means[node] + batch)
+        factor = (1 + excess[node]) / shared(terms, means[node])
+        own[0, node] = kept * own[0, node] + information * factor
+        own[1, node] = kept * own[1, node] + information

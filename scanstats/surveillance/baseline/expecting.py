@@ -1,14 +1,17 @@
 """Gives a period its expected counts, and decides how much of its counts the baseline may learn."""
 
+import math
+
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Counts, Means
+from graphvigil.runtime.arrays import Array, Counts, Mask, Means
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.errors import ScanError
-from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass
+from graphvigil.scanstats.surveillance.baseline.model import NONE, Baseline, Design, Pass
 from graphvigil.scanstats.surveillance.baseline.rows import Observed, Row
 from graphvigil.scanstats.surveillance.baseline.silence import is_thin
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
-from graphvigil.scanstats.surveillance.counts import ceiling, common_ratio, has_fallen, sizes_of
+from graphvigil.scanstats.surveillance.counts import ceiling, common_ratio, has_fallen, size_of
 
 
 def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
@@ -18,7 +21,7 @@ def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
     Raises `ScanError` if the period can have no expected counts.
     """
     control, lags, learnt = design.control, design.rhythm.lags, design.source == "learnt"
-    people = np.nan_to_num(seen.population)
+    people = np.nan_to_num(seen.population) if design.source == "population" else NONE
     if design.source == "population" and not (people.min() >= 0 and 0 < people.max() < 1e200):
         raise ScanError("`baseline: population` needs a `population` of 0 or more on the nodes")
     now = baseline.now = Pass(seen.calendar.period, baseline.lateness.arrived(control))
@@ -34,7 +37,7 @@ def expect(design: Design, baseline: Baseline, seen: Observed) -> Row:
     now.doubt[given | (not learnt)], row.counts[row.unknown] = 0, 0
     row.state(seen.baselines)
     fit(design, baseline, row)
-    if learnt and lags:
+    if learnt and baseline.peaks.cells:
         precedent = np.minimum(baseline.peaks.highest(row.period, lags)[1], row.counts)
         if (recurs := (precedent > row.means(FAST)) & ~given).any():
             row.state(np.where(recurs, precedent, np.nan))
@@ -74,21 +77,34 @@ def lesson_of(design: Design, baseline: Baseline, row: Row) -> Array:
     """
     control, counts, means = design.control, np.maximum(row.counts, 0), baseline.due(FAST, row)
     noise = baseline.dispersion(control, FAST, means)
-    most = ceiling(means, noise, control.outlier)
+    most = ceilings(means, noise, control.outlier)
     if row.number < control.settled:  # Forecasts are poor yet, so only a lone spike is doubted.
         lone = row.number > 1 and 4 * (counts > most).sum() < np.count_nonzero(counts)
         return np.asarray(np.minimum(counts, control.surge * most) if lone else counts, np.float32)
-    if (stopped := silent(control, row, means, noise)).any():
+    if (stopped := silent(row.counts, means, noise, control.silent_node)).any():
         stopped &= baseline.dips.highest(row.period, design.rhythm.lags)[0] < 0
         stopped &= row.period - baseline.dips.since < control.accepted
     return np.where(stopped, np.nan, np.minimum(counts, most)).astype(np.float32)
 
 
-def silent(control: Control, row: Row, means: Means, noise: Array) -> Array:
-    """Mark the nodes whose count of zero is so unlikely that they have probably stopped
-    reporting."""
-    surprise = sizes_of(means, noise) * np.log(np.maximum(noise, 1 + 1e-6))
-    return np.asarray((row.counts == 0) & (surprise > control.silent_node))
+@kernel
+def ceilings(means: Means, noise: Array, deviations: float) -> Array:
+    """Return the counts that lie so many standard deviations above the `means`."""
+    most = np.empty(len(means))
+    for i in range(len(means)):
+        most[i] = ceiling(means[i], noise[i], deviations)
+    return most
+
+
+@kernel
+def silent(counts: Counts, means: Means, noise: Array, surprise: float) -> Mask:
+    """Mark the nodes whose count of zero has a chance below e to minus `surprise`, so that they
+    have probably stopped reporting."""
+    stopped = np.zeros(len(counts), np.bool_)
+    for i in range(len(counts)):
+        if counts[i] == 0 and means[i] > surprise:
+            stopped[i] = size_of(means[i], noise[i]) * math.log(max(noise[i], 1 + 1e-6)) > surprise
+    return stopped
 
 
 def _forecast(control: Control, baseline: Baseline, seen: Observed) -> Row:
@@ -98,10 +114,11 @@ def _forecast(control: Control, baseline: Baseline, seen: Observed) -> Row:
     batch = baseline.spreads[FAST].batch
     prior, credit = levels.prior(control, batch, ~np.isnan(baseline.denominators))
     prior = prior if baseline.periods else np.ones(len(prior))
-    guesses = levels.guesses((r.for_nodes(baseline.now.share(r)) for r in guarded), prior, credit)
-    baseline.now.guesses = guesses, common
-    counting = sum(row.counts * row.taught for row in guarded) > 0
-    baseline.now.proven = counting | (baseline.ages >= control.revised)
+    lessons = [row.for_nodes(baseline.now.share(row)) for row in guarded]
+    guesses = levels.guesses(lessons, prior, credit)
+    baseline.now.guesses, baseline.now.proven = (guesses, common), baseline.ages >= control.revised
+    if not baseline.now.proven.all():
+        baseline.now.proven |= sum(lesson.counts for lesson in lessons) > 0
     baseline.now.doubt = baseline.doubt(control, credit, baseline.periods)
     both = np.array([levels.mixed(control, guesses), levels.slow(prior, credit)])
     row = baseline.row(control, seen.calendar, outlook, seen.counts, both)
@@ -136,6 +153,8 @@ def _take_denominators(control: Control, baseline: Baseline, given: Array) -> No
 
     If it has never counted, where the others' rate makes a zero unlikely, it was not reporting.
     """
+    if not (given > 0).any():
+        return
     given, rates = np.where(given > 0, given, np.nan), ~np.isnan(baseline.denominators)
     if (first := ~rates & ~np.isnan(given)).any():
         counts, exposures = baseline.levels.sums[:, -1]
@@ -155,15 +174,18 @@ def _take_denominators(control: Control, baseline: Baseline, given: Array) -> No
 
 
 def _judge_silence(design: Design, baseline: Baseline, row: Row, seen: Observed) -> None:
-    control, means = design.control, baseline.due(FAST, row)
-    noise, doubted = baseline.dispersion(control, FAST, means), not seen.vouched
-    if baseline.periods and doubted and is_thin(control, row.counts, seen.heard, means, noise):
-        # Counts that come in batches, such as bytes, are absent as often as the batches are.
-        batches = float(min((means / noise).sum(), 3 * means.sum() / baseline.common.noise))
-        row.missing = baseline.silence.is_missing(control, row.period, batches, design.rhythm.lags)
-    row.unknown |= row.missing & (row.counts == 0)
+    control, lags = design.control, design.rhythm.lags
     if baseline.rows and baseline.rows[-1].missing:
         row.backlog = baseline.rows[-1].backlog + 1
+    if seen.vouched or not baseline.periods or seen.heard > control.thin * len(row.counts):
+        return
+    means = baseline.due(FAST, row)
+    noise = baseline.dispersion(control, FAST, means)
+    if is_thin(control, row.counts, seen.heard, means, noise):
+        # Counts that come in batches, such as bytes, are absent as often as the batches are.
+        batches = float(min((means / noise).sum(), 3 * means.sum() / baseline.common.noise))
+        row.missing = baseline.silence.is_missing(control, row.period, batches, lags)
+        row.unknown |= row.missing & (row.counts == 0)
 
 
 def _shares(design: Design, baseline: Baseline, row: Row, people: Array) -> Array:
@@ -221,15 +243,34 @@ def fit_total(control: Control, baseline: Baseline, row: Row) -> None:
         means = own * row.common[SLOW]
         noise = baseline.spreads[FAST].of(control, means)
         means *= common_ratio(counts, means * taught, noise).value
-        taught &= (counts <= ceiling(means, noise, control.outlier)) & ~has_fallen(
-            counts, means, noise
-        )
+        taught &= _ordinary(counts, means, noise, control.outlier)
     batch = baseline.spreads[FAST].batch
-    weights = taught / (1 + own * -np.expm1(-own / batch).sum() / (own.sum() + TINY))
-    total, mass = float(weights @ counts), float(weights @ own)
+    total, mass = _totals(counts, own, taught, batch)
     total *= baseline.common.bias if row.number >= control.settled else 1.0
     total = total if row.number else mass
     batches = max(total, mass * forecast) / batch
     gain = batches / (batches + control.prior_batches[1])
     row.total = total, mass
     row.turned_out = forecast + gain * (total / (mass + TINY) - forecast)
+
+
+@kernel
+def _ordinary(counts: Counts, means: Means, noise: Array, deviations: float) -> Mask:
+    ordinary = np.empty(len(counts), np.bool_)
+    for i in range(len(counts)):
+        high = counts[i] > ceiling(means[i], noise[i], deviations)
+        ordinary[i] = not (high or has_fallen(counts[i], means[i], noise[i]))
+    return ordinary
+
+
+@kernel
+def _totals(counts: Counts, means: Means, taught: Mask, batch: float) -> tuple[float, float]:
+    """Sum the counts and the means of the `taught` nodes, with a weight that halves at the mean of
+    the average node that counts."""
+    counting, whole, total, mass = 0.0, TINY, 0.0, 0.0
+    for mean in means:
+        counting, whole = counting - math.expm1(-mean / batch), whole + mean
+    for i in range(len(counts)):
+        weight = taught[i] / (1 + means[i] * counting / whole)
+        total, mass = total + weight * counts[i], mass + weight * means[i]
+    return total, mass

@@ -1,14 +1,18 @@
 """Updates the baseline with a period's counts, leaving out those that incidents account for."""
 
+import math
+from functools import reduce
+
 import numpy as np
 
-from graphvigil.runtime.arrays import Array
+from graphvigil.runtime.arrays import Array, Counts, Mask, Means
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.surveillance.baseline.cycles import teach
 from graphvigil.scanstats.surveillance.baseline.expecting import fit_total, silent
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design, Pass
 from graphvigil.scanstats.surveillance.baseline.rows import Past, Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, Control
-from graphvigil.scanstats.surveillance.counts import ceiling, sizes_of
+from graphvigil.scanstats.surveillance.counts import ceiling
 
 
 def learn(design: Design, baseline: Baseline, watched: Array) -> None:
@@ -53,13 +57,13 @@ def _learn_newest(design: Design, baseline: Baseline, row: Row, watched: Array) 
         high |= ~np.isnan(row.stated) & (baseline.peaks.highest(row.period, lags)[1] >= 0)
     baseline.peaks.end_outbreaks(row.period, high | watched, lags)
     baseline.peaks.note(row.period, high, watched, counts, lags)
-    stopped = silent(control, row, means, noise)
+    stopped = silent(counts, means, noise, control.silent_node)
     baseline.dips.note(row.period, stopped, stopped, counts, lags)
     lesson = row.for_nodes(baseline.now.share(row))
     if row.number >= 2 and row.pace:
-        baseline.levels.judge(control, now.guesses[0], lesson, sizes_of(means, noise))
-        sizes = sizes_of(np.array([row.total[1] * row.outlook.forecast]), np.array([common.noise]))
-        common.levels.judge(control, now.guesses[1], row.for_common(), sizes)
+        baseline.levels.judge(control, now.guesses[0], lesson, means, noise)
+        total = np.array([row.total[1] * row.outlook.forecast]), np.array([common.noise])
+        common.levels.judge(control, now.guesses[1], row.for_common(), *total)
     baseline.lateness.learn(control, lesson.counts, now.late)
 
 
@@ -101,21 +105,31 @@ def _learn_errors(control: Control, baseline: Baseline, row: Row, after: list[Ro
         baseline.common.learn_errors(control, row.outlook, row.ratio, total)
 
     def far(rows: list[Row]) -> Array:
-        means = np.add.reduce([later.means(SLOW, row.levels[SLOW]) for later in rows])
+        means = reduce(np.add, (later.means(SLOW, row.levels[SLOW]) for later in rows))
         noise = baseline.spreads[FAST].of(control, means / len(rows))
-        counts = np.maximum(sum(later.counts for later in rows), 0)
-        fall = 2 * (np.sqrt(means) - np.sqrt(counts)) / np.sqrt(noise)
-        low = (fall > control.outlier) & (control.surge * counts < means)
-        return np.asarray(
-            rows[0].reported | low | (counts > ceiling(means, noise, control.outlier))
-        )
+        counts = reduce(np.add, (later.counts for later in rows))
+        return rows[0].reported | _far(counts, means, noise, control.outlier, control.surge)
 
     taught = ~(row.unknown | np.isnan(row.lesson) | baseline.running)
-    taught &= ~far(after) if after else True
-    taught &= ~row.reported if row.number < control.settled else True  # Nothing caps it yet.
-    taught &= ~row.reported if after and after[-1].wide else True  # It was no error of the nodes'.
+    if after:
+        taught &= ~far(after)
+    # At first nothing caps an incident's counts, and a rise of all nodes was no error of theirs.
+    if row.number < control.settled or (after and after[-1].wide):
+        taught &= ~row.reported
     baseline.running = far([row])
     counts = np.nan_to_num(row.lesson) if row.number < control.settled else row.counts
+    counts = np.maximum(counts, 0.0, dtype=float)
     for reference, spread in enumerate(baseline.spreads):
-        means = baseline.due(reference, row) * taught
-        spread.learn(control, np.maximum(counts, 0.0) * taught, means, row.pace)
+        spread.learn(control, counts, baseline.due(reference, row) * taught, row.pace)
+
+
+@kernel
+def _far(counts: Counts, means: Means, noise: Array, deviations: float, fall: float) -> Mask:
+    """Mark the counts that lie so many standard deviations from their means. One below its mean
+    must also have fallen by the factor `fall`."""
+    far = np.empty(len(counts), np.bool_)
+    for i in range(len(counts)):
+        count, mean = max(counts[i], 0.0), means[i]
+        low = 2 * (math.sqrt(mean) - math.sqrt(count)) > deviations * math.sqrt(noise[i])
+        far[i] = (low and fall * count < mean) or count > ceiling(mean, noise[i], deviations)
+    return far

@@ -159,7 +159,8 @@ class Baseline:
     def due(self, reference: int, row: Row) -> Array:
         """Return the count that each node should have reported by now for one period (`row`),
         allowing for reporting delays. `reference` picks the fast or the slow baseline."""
-        return np.asarray(row.means(reference) * self.now.share(row))
+        means = row.means(reference)
+        return means * self.now.share(row) if len(self.now.arrived) else means
 
     def dispersion(self, control: Control, reference: int, means: Means) -> Array:
         """Return the variance-to-mean ratio of counts with these `means`, including the uncertainty
@@ -213,7 +214,7 @@ class Baseline:
         """Build the baseline model's record of one period, from its `counts` by node (NaN if
         missing), the nodes' learnt rates, `levels`, and the forecast of their shared level,
         `outlook`. Its expected counts are not yet fitted to those counts."""
-        known, nodes = ~np.isnan(self.denominators), len(counts)
+        known, unknown, nodes = ~np.isnan(self.denominators), np.isnan(counts), len(counts)
         denominators = np.where(known, self.denominators, 1.0)
         # A daily report is no smaller on a day of 23 hours, though a stream of events is.
         base = denominators * max(1.0, calendar.length)
@@ -224,13 +225,13 @@ class Baseline:
         return Row(
             calendar=calendar,
             outlook=outlook,
-            counts=np.nan_to_num(counts),
+            counts=np.where(unknown, 0.0, counts),
             denominators=denominators.astype(np.float32) if known.any() else NONE,
             base=base.astype(np.float32),
             levels=levels.astype(np.float32),
             stated=NONE,
             reported=np.zeros(nodes, bool),
-            unknown=np.isnan(counts),
+            unknown=unknown,
             lesson=np.full(nodes, np.nan, np.float32),
             common=np.full(2, outlook.forecast),
             turned_out=outlook.forecast,

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
+from graphvigil.runtime.arrays import Array, Counts, Mask, Means, NodeNumbers
+from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar
@@ -110,10 +111,8 @@ class Row:
         forecast or the slow long-run baseline. `levels`, if given, replaces the nodes' learnt
         rates."""
         levels = self.levels[reference] if levels is None else levels
-        means = self.common[reference] * self.base.astype(float) * levels
-        if len(self.stated):
-            means = np.where(np.isnan(self.stated), means, self.stated)
-        return np.asarray(means * self.factor * ~self.unknown)
+        common = self.common[reference]
+        return _means(common, self.base, levels, self.stated, self.factor, self.unknown)
 
     def blank(self, period: int) -> "Row":
         """Return a placeholder for another period, with the same nodes and every count missing."""
@@ -139,7 +138,7 @@ class Row:
     def taught(self) -> Array:
         """A mask of the nodes whose counts in this period may train the baseline: those that are
         not missing, part of an incident, or otherwise ruled out."""
-        return np.asarray(~(self.reported | self.unknown | np.isnan(self.lesson)))
+        return ~(self.reported | self.unknown | np.isnan(self.lesson))
 
     @property
     def claimed(self) -> bool:
@@ -160,9 +159,9 @@ class Row:
         """Return this period's counts and exposures by node, with which to update the moving
         averages behind the expected counts. `arrived` is the fraction of the period's counts that
         should have been reported by now."""
-        taught = self.taught
-        exposures = self.base * (taught * (self.turned_out * arrived))
-        return Lesson(np.where(taught, self.lesson, 0.0).astype(float), exposures, self.pace)
+        counts, exposures = _taught(self.lesson, self.base, self.reported, self.unknown)
+        exposures *= self.turned_out * arrived
+        return Lesson(counts, exposures, self.pace)
 
     def for_common(self) -> Lesson:
         """Return this period's total count and exposure, as training data for the factor that
@@ -185,3 +184,24 @@ class Past:
     missing: bool
     reported: Array
     """The indices of the nodes whose counts an incident accounted for."""
+
+
+@kernel
+def _means(
+    common: float, base: Array, levels: Array, stated: Array, factor: float, unknown: Mask
+) -> Means:
+    means = np.empty(len(base))
+    for i in range(len(base)):
+        given = len(stated) > 0 and not np.isnan(stated[i])
+        mean = stated[i] if given else common * base[i] * levels[i]
+        means[i] = 0.0 if unknown[i] else mean * factor
+    return means
+
+
+@kernel
+def _taught(lesson: Array, base: Array, reported: Mask, unknown: Mask) -> tuple[Counts, Array]:
+    counts, exposures = np.zeros(len(base)), np.zeros(len(base))
+    for i in range(len(base)):
+        if not (reported[i] or unknown[i] or np.isnan(lesson[i])):
+            counts[i], exposures[i] = lesson[i], base[i]
+    return counts, exposures

@@ -8,21 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
-from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.statistics.likelihood import positive_means
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
-from graphvigil.scanstats.surveillance.control import SLOW, TINY
-from graphvigil.scanstats.surveillance.counts import as_poisson
-
-Sums = tuple[Array, Array]
-"""Observed counts and expected counts, by node, or by period and node."""
+from graphvigil.scanstats.surveillance.detection.rescaling import (
+    Sums,
+    drift,
+    held_means,
+    long_sums,
+    rescaled,
+    short_sums,
+)
 
 
 class Cells(NamedTuple):
     """The observed and expected counts of one series in its recent periods, as arrays by period and
-    node. `means`, `levels` and `units` have an extra first axis, for the fast and the slow
-    baseline."""
+    node. `means` and `units` have an extra first axis, for the fast and the slow baseline."""
 
     counts: Counts
     claimed: Array
@@ -30,6 +31,7 @@ class Cells(NamedTuple):
     means: Means
     """The counts that should have been reported by now."""
     levels: Array
+    """By period, baseline and node. They are 0 where the scan was too young to scan."""
     units: Array
     """The part of `means` that each unit of a level brings: 0 where a mean is stated."""
 
@@ -100,7 +102,7 @@ class Series:
         """Drop the cached sums over time windows. Call this after counts have changed, or have been
         attributed to an incident."""
         self._by_length, self._long = {}, {}
-        for name in ("_cells", "_since", "_lessons"):
+        for name in ("_cells", "_lessons"):
             vars(self).pop(name, None)
 
     def _first(self, length: int) -> int:
@@ -108,54 +110,36 @@ class Series:
         return bisect_right(self._periods, self._periods[-1] - length)
 
     def _adjusted_short(self, reference: int) -> Sums:
-        """Return the observed and expected counts by node, rescaled to vary as Poisson counts do,
-        summed over the last period, the last two, and so on.
-
-        Each period is adjusted by itself, since one wild count is far more common than several high
-        ones in a row. The sums are then adjusted for the errors that last, such as the level's.
-        """
+        """Return the rescaled sums by node over the last period, the last two, and so on."""
         control, cells, first = self._design.control, self._cells, self._first(self._short)
-        means = plain = cells.means[reference, first:]
-        counts = np.where(cells.claimed[first:], means, np.maximum(cells.counts[first:], 0))
-        if self._design.adjusted:
-            noise = self._noise(reference, first, means)
-            scaled = as_poisson(counts.ravel(), means.ravel(), noise.ravel(), control.wild)
-            counts, means = (part.reshape(noise.shape) for part in scaled)
-        counts, means = _summed(counts, means, plain, control.persistence)
-        error = 1 + means * self._now.doubt * self._design.adjusted
-        scaled = as_poisson(counts.ravel(), means.ravel(), error.ravel(), 0.0)
-        return scaled[0].reshape(error.shape), scaled[1].reshape(error.shape)
+        means, doubt = cells.means[reference, first:], self._now.doubt * self._design.adjusted
+        noise = self._noise(reference, first, means) if self._design.adjusted else means * 0 + 1
+        counts, claimed = cells.counts[first:], cells.claimed[first:]
+        return short_sums(counts, claimed, means, noise, doubt, control.wild, control.persistence)
 
     def _adjusted_long(self, reference: int, first: int) -> Sums:
-        """Return each node's observed and expected counts over a long window, from index `first`
-        on, rescaled to vary as Poisson counts do. Outliers are capped, as they are for learning.
+        """Return the rescaled sums by node over a long window, from index `first` on. Outliers are
+        capped, as they are for learning.
 
         A sum varies with the noise of its periods, the error of the level that the node had when
         the window began, and the drift of the true level since then. The drift is a share of all
         nodes' noise beyond Poisson's, or else what they show in the same window, whichever is more.
         A node's own noise has no say in that, since a slow rise passes for noise.
         """
-        control = self._design.control
-        means, inside = self._held(reference, first)
-        means, periods = means * inside, inside.sum(axis=0)
-        counts, whole = (self._lessons[first:] * inside).sum(axis=0), means.sum(axis=0)
-        noise = (self._noise(reference, first, means) * means).sum(axis=0) / (whole + TINY)
-        own = np.maximum(noise, 1) + whole * self._now.doubt
-        shared = self._baseline.spreads[reference].shared(whole / np.maximum(periods, 1))
-        lasting = np.maximum(periods - 1, 0) * control.persistence * (shared - 1)
+        control, (means, inside) = self._design.control, self._held(reference, first)
+        noise, terms = self._noise(reference, first, means), self._baseline.spreads[reference].terms
+        counts, whole, own, lasting = long_sums(
+            self._lessons[first:], means, inside, noise, self._now.doubt, terms, control.persistence
+        )
         shown = whole * drift(counts, whole, own, control.crowd)
-        return as_poisson(counts, whole, own + np.maximum(lasting, shown), 0.0)
+        return rescaled(counts, whole, own + np.maximum(lasting, shown))
 
     def _held(self, reference: int, first: int) -> tuple[Array, Array]:
-        """Return the expected counts by period and node from the period at index `first` on, and a
-        mask of the counts to test. Each node's level is frozen where its time window begins, so
-        that a slow rise cannot raise its own baseline. That is at its first known count after the
-        last that an incident accounted for."""
+        """Return the expected counts of a long window from index `first` on, by period and node,
+        and a mask of the counts to test."""
         cells = self._cells
         means, units = cells.means[reference, first:], cells.units[reference, first:]
-        inside = (np.arange(first, len(self._rows))[:, None] >= self._since) & (means > 0)
-        held = cells.levels[:, first + inside.argmax(axis=0), np.arange(self._nodes)].max(axis=0)
-        return np.where(inside & (units > 0), units * held, means), inside
+        return held_means(means, units, cells.levels[first:], cells.claimed[first:])
 
     def _noise(self, reference: int, first: int, means: Means) -> Array:
         """Return the variance-to-mean ratio of each count, by period and node, from the period at
@@ -176,15 +160,6 @@ class Series:
         return np.array([r.denominators if len(r.denominators) else ones for r in self._rows])
 
     @cached_property
-    def _since(self) -> Array:
-        """By node, the index of the first recent period that a scan's longer time windows may test:
-        just after the last one in which the node was in an incident, or had no sound expected
-        count."""
-        unfit = self._cells.claimed | (self._cells.levels[SLOW] <= 0)
-        unfit[[not self._design.scans(row) for row in self._rows]] = True
-        return np.asarray((unfit * np.arange(1, len(unfit) + 1)[:, None]).max(axis=0))
-
-    @cached_property
     def _lessons(self) -> Array:
         """The recent counts by period and node as the baseline learns them, with extreme ones
         capped."""
@@ -196,7 +171,7 @@ class Series:
         design, rows = self._design, self._rows
         counts, levels = np.array([r.counts for r in rows]), np.array([r.levels for r in rows])
         common, base = np.array([r.common for r in rows]).T, np.array([r.base for r in rows])
-        units, levels = common[..., None] * base, levels.swapaxes(0, 1)
+        units = np.multiply(common[..., None], base, order="C")
         if design.learns_levels and len(design.rhythm.cycles) > 1:  # Some nodes never sleep.
             least = [design.control.night * r.outlook.usual / r.outlook.seasonal for r in rows]
             units = np.maximum(units, np.array(least)[:, None] * self._denominators)
@@ -204,49 +179,16 @@ class Series:
         for place in range(self._first(len(self._now.arrived)), len(rows)):
             due[place] *= self._now.share(rows[place])
         units *= due
-        means = units * levels
+        means = np.multiply(units, levels.swapaxes(0, 1), order="C")
         for place, row in enumerate(rows):
             if not design.scans(row):  # A stratum that is too new has its counts for its means.
-                means[:, place], units[:, place] = np.maximum(row.counts, 0), 0
+                means[:, place], units[:, place], levels[place] = np.maximum(row.counts, 0), 0, 0
             elif len(row.stated):
                 stated = ~np.isnan(row.stated)
                 means[:, place, stated] = (row.stated * due[place])[stated]
                 units[:, place, stated] = 0
         claimed = np.array([row.reported for row in rows])
         return Cells(counts, claimed, positive_means(counts, means), levels, units)
-
-
-@kernel
-def _summed(counts: Counts, means: Means, plain: Means, persistence: float) -> Sums:
-    """Sum rescaled counts and means over the last period, the last two, and so on. Each further
-    period divides the sums by `persistence` times the share that rescaling took off `plain`."""
-    periods, nodes = counts.shape
-    observed, expected, sums = np.empty_like(counts), np.empty_like(means), np.zeros((3, nodes))
-    for age in range(periods):
-        row = periods - 1 - age
-        for node in range(nodes):
-            count = sums[0, node] = sums[0, node] + counts[row, node]
-            mean = sums[1, node] = sums[1, node] + means[row, node]
-            whole = sums[2, node] = sums[2, node] + plain[row, node]
-            lasting = 1 + age * persistence * (1 - mean / (whole + TINY))
-            observed[age, node], expected[age, node] = count / lasting, mean / lasting
-    return observed, expected
-
-
-def drift(counts: Counts, means: Means, noise: Array, fewest: int) -> float:
-    """Estimate how far the nodes' true means have drifted from the expected `means` in a time
-    window. The result is the relative variance that, added to the variance-to-mean ratios `noise`,
-    leaves two thirds of the `counts` within one standard deviation.
-
-    This is genomic control (Devlin and Roeder, 1999) across the nodes, so it needs no history. It
-    is 0 unless at least `fewest` nodes have a mean over three times their `noise`.
-    """
-    telling = np.flatnonzero(means > 3 * noise)
-    if len(telling) < fewest:
-        return 0.0
-    squares = 4 * (np.sqrt(counts[telling]) - np.sqrt(means[telling])) ** 2
-    each, rank = (squares - noise[telling]) / means[telling], 2 * len(telling) // 3
-    return max(0.0, float(np.partition(each, rank)[rank]))
 
 
 class Pool:

@@ -25,7 +25,8 @@ from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY
 from graphvigil.scanstats.surveillance.detection.candidates import best_sets, group_of
 from graphvigil.scanstats.surveillance.detection.layout import Layout
-from graphvigil.scanstats.surveillance.detection.sums import Pool, Series, Sums
+from graphvigil.scanstats.surveillance.detection.rescaling import Sums
+from graphvigil.scanstats.surveillance.detection.sums import Pool, Series
 
 History = tuple[Baseline, Sequence[Row]]
 """The baseline of a series of counts, and its periods up to the one that is scanned."""
@@ -179,7 +180,7 @@ class Windows:
             means = means * (total / (means.sum() + TINY)) if total else means
             layout = self.layout(length)
             values, rows = best_sets(layout, counts, means, total, banned, self._sizes, self._seeds)
-            sets = [rows[shape] for shape in range(len(rows))]
+            sets = list(rows)
         if self._general:
             scan, statistic = self._scan(length), self._statistic(length, sums)
             marks = np.where(banned, BANNED, scan.marks).astype(np.int8)
