@@ -93,17 +93,14 @@ class Control:
     # Calibration
     history: int = 600
     """The number of replicates, and of real periods, whose best scores are kept for calibration."""
-    first_replicates: int = 60
     edge: float = 0.1
     """The share of the highest best scores that counts as the tail of their distribution."""
-    plausible: float = 8
+    plausible: float = 4.0
     """The further a period's surprise lies past this, from the start of the tail, the likelier it
     is an outbreak, and the less it teaches that tail."""
-    heavy: float = 1e12
-    """The surprise past which the tail of best scores is taken as a power law, and not
-    exponential."""
-    steered: bool = False
-    """Whether the threshold rises while marginal incidents open more often than was asked for."""
+    bursty: bool = False
+    """Whether bursts are far wilder than the usual noise. The tail of best scores is then a power
+    law. No fitted tail keeps up with it, so the threshold also follows the rate of alarms."""
 
     # Outbreaks
     quiet: int = 3
@@ -135,12 +132,8 @@ FLOWS = Control(
     outlier=15.0,
     credit=15.0,
     wild=0.0,
-    heavy=3,
-    steered=True,
+    plausible=8.0,
+    bursty=True,
 )
-"""The parameters for counts of edge events, whose bursts are far wilder than their usual noise.
-
-Bursts teach the levels and the dispersion more, hosts differ more in that and change sooner, and it
-is whole scores that go on a log scale. No fitted tail keeps up with such bursts, so the threshold
-also follows the rate of alarms.
-"""
+"""The parameters for counts of edge events. Their bursts teach the levels, the dispersion and the
+calibration more, and hosts differ more in their dispersion and change sooner."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -32,7 +32,16 @@ class Calibration:
     alarms: float = 0.0
     due: float = 0.0
     """Fading counts of the recent marginal incidents, and of those that chance should have opened.
-    Only a scan that is `steered` goes by them."""
+    Only a scan of `bursty` counts goes by them."""
+
+    def __post_init__(self) -> None:
+        self._chance: Chance | None = None
+
+    def chance(self, control: Control, tail_scale: float) -> "Chance":
+        """Return what chance does in each window and shape, by the replicates. `tail_scale` is that
+        of the statistic's far tail in theory, or 0 if it has none."""
+        self._chance = self._chance or Chance.of(control, self.simulated, tail_scale)
+        return self._chance
 
     def count(self, alpha: float, p_value: float | None) -> None:
         """Update the decaying tallies of actual and expected false alarms by one period. `p_value`
@@ -55,7 +64,7 @@ class Calibration:
         alike = self.simulated.shape[1:] == channels and len(self.extent) == len(extent)
         if not alike or np.abs(np.log1p(extent) - np.log1p(self.extent)).max() > math.log(2):
             self.simulated, self.extent = self.simulated[:0], extent
-            return control.first_replicates
+            return round(control.edge * control.history)
         return 2 if len(self.simulated) < control.history / 2 else period % 2
 
     def extend(self, windows: int, shapes: int) -> None:
@@ -68,15 +77,44 @@ class Calibration:
             self.seen = self.seen[:, :, lengths][..., kinds]
 
     def add_replicates(self, control: Control, scores: Scores) -> None:
-        self.simulated = _appended(self.simulated, scores, control.history)
+        self.simulated, self._chance = _appended(self.simulated, scores, control.history), None
 
     def learn(self, control: Control, relative: Array) -> None:
         self.seen = _appended(self.seen, relative[None], control.history)
 
 
 def _appended(old: Array, new: Array, most: int) -> Array:
-    both = np.concatenate([old, new]) if old.shape[1:] == new.shape[1:] else new
-    return np.asarray(np.minimum(both[-most:], 1e30), np.float32)
+    new = np.minimum(new, 1e30).astype(np.float32)
+    return (np.concatenate([old, new]) if old.shape[1:] == new.shape[1:] else new)[-most:]
+
+
+class Chance(NamedTuple):
+    """The law of the best scores of simulated periods, by window and shape. The tail of a best
+    score is close to exponential (Abrams and others, 2010)."""
+
+    edges: Array
+    """Where each tail begins."""
+    scales: Array
+    """By shape, the rise in score that makes it e times as rare."""
+    usual: Array
+    """The mean scores, with the tails capped."""
+    shift: float
+    """With this added, the highest of a period's standardised scores is minus the log of its
+    p-value."""
+
+    @classmethod
+    def of(cls, control: Control, simulated: Scores, tail_scale: float) -> Self:
+        """Fit the law to replicates. A scale that rested on their few highest scores would move the
+        thresholds by a tenth from one run to the next. So it is the geometric mean of two that err
+        on either side: the mean excess over the median, and the far tail's in theory."""
+        scores, top = np.sort(simulated, axis=0), max(2, int(control.edge * len(simulated)))
+        beyond = scores[len(scores) // 2 :] - scores[len(scores) // 2]
+        excess = (beyond.sum(axis=(0, 1), dtype=float) + 1) / ((beyond > 0).sum(axis=(0, 1)) + 1)
+        scales = np.maximum(np.sqrt(excess * (tail_scale or excess)), tail_scale)
+        edges = np.maximum(scores[-top - 1], scales)
+        highest = np.sort(((simulated - edges) / scales).reshape(len(scores), -1).max(axis=1))
+        usual = np.minimum(scores, scores[-top - 1]).mean(axis=0, dtype=float)
+        return cls(edges, scales, usual, math.log(len(scores) / top) - highest[-top - 1])
 
 
 class Tail(NamedTuple):
@@ -104,40 +142,27 @@ class Bar:
     """The thresholds and p-values for one period's best scores, worked out in three steps.
 
     1. Simulation puts all channels on one scale, by where the tail of each begins and how fast it
-       falls. The tail of a best score is close to exponential (Abrams and others, 2010).
+       falls.
     2. A channel whose real scores run higher than simulated ones, by their means with the tails
        capped, is deflated by that factor, as in genomic control (Devlin and Roeder, 1999).
     3. The highest channel is held to the tail of the real periods, with simulation as the prior. If
-       the scan is `steered` and incidents still open too often, the threshold rises further.
+       the counts are `bursty` and incidents still open too often, the threshold rises further.
 
     A real period weighs in proportion to its place in the history, since a scan's first scores say
     more about where it started than about the stream.
     """
 
-    def __init__(self, control: Control, past: Calibration, references: int, alpha: float) -> None:
+    def __init__(
+        self, control: Control, past: Calibration, references: int, alpha: float, tail_scale: float
+    ) -> None:
         self._control, self._alpha = control, alpha
-        self._steer = max(1.0, control.steered * (past.alarms + 1) / (past.due + 1)) ** 2
-        scores = np.sort(past.simulated, axis=0).astype(float)
-        top = max(2, int(control.edge * len(scores)))
-        edges, beyond = scores[-top - 1], scores[-top:] - scores[-top - 1]
-        self._scales = (beyond.sum(axis=(0, 1)) + 1) / ((beyond > 0).sum(axis=(0, 1)) + 1)
-        self._edges = np.maximum(edges, self._scales)
-        highest = ((past.simulated - self._edges) / self._scales).max(axis=(1, 2))
-        # With this, minus the log of a simulated period's p-value is its surprise.
-        shift = math.log(len(scores) / top / math.sqrt(references)) - np.sort(highest)[-top - 1]
-        self._shift, shape = shift, (references, *edges.shape)
+        self._steer = max(1.0, control.bursty * (past.alarms + 1) / (past.due + 1)) ** 2
+        self._edges, self._scales, self._usual, shift = past.chance(control, tail_scale)
+        self._shift, shape = shift - math.log(references) / 2, (references, *self._edges.shape)
+        self._share = max(2 * control.edge, min(0.9, 2 * alpha))
         seen = past.seen if past.seen.shape[1:] == shape else np.empty((0, *shape))
         # The guard band keeps a growing outbreak from raising its own bar.
-        self._seen = seen[: len(seen) - min(control.guard, len(seen) // 2)] * self._edges
-        self._inflation, periods = np.ones(shape), len(self._seen)
-        self._weights = np.arange(1, periods + 1) / max(1, periods)
-        if periods >= control.settled:  # Fewer might all be outbreaks.
-            rank = int((1 - control.edge) * (periods - 1))
-            capped = np.minimum(self._seen, np.partition(self._seen, rank, axis=0)[rank])
-            real = np.tensordot(self._weights, capped, 1) / self._weights.sum()
-            usual = np.minimum(scores, edges).mean(axis=0)
-            ratio = np.maximum((real + self._scales / 2) / (usual + self._scales / 2), 1)
-            self._inflation = ratio ** (periods / (periods + control.credit / ratio))
+        self._seen = seen[: len(seen) - min(control.guard, len(seen) // 2)]
 
     def excess(self, reference: int) -> float:
         """Return the factor by which extreme single-node scores in the real data exceed those in
@@ -148,6 +173,12 @@ class Bar:
         """Divide best cluster scores by the score at which the upper tail of their simulated null
         distribution begins. `Calibration.learn` takes real scores on this scale."""
         return np.asarray(scores / self._edges)
+
+    def is_ordinary(self, scores: Scores) -> bool:
+        """Whether all best scores lie below the tail even by simulation alone. Most periods' do,
+        and they need not be held against the real ones."""
+        highest = ((scores - self._edges) / self._scales).max() + self._shift
+        return bool(highest <= -math.log(self._share))
 
     def surprises(self, scores: Scores) -> Array:
         """Standardise the best scores of every reference, window and cluster shape, so that with no
@@ -163,8 +194,8 @@ class Bar:
     def thresholds(self) -> Array:
         """The score at which a cluster is just significant, by baseline (fast or slow), length of
         time window and cluster shape."""
-        heavy = self._control.heavy
-        needed = heavy * math.expm1(min(self._tail.surprise(self._alpha) / heavy, 50))
+        needed, bend = self._tail.surprise(self._alpha), self._control.surge
+        needed = bend * math.expm1(min(needed / bend, 50)) if self._control.bursty else needed
         plain = self._edges + self._scales * (needed - self._shift)
         return np.asarray(np.maximum(plain, 1e-9) * self._inflation)
 
@@ -175,8 +206,26 @@ class Bar:
     def _tamed(self, surprises: Array) -> Array:
         """Compress high standardised scores to a log scale, for data whose scores have a power-law
         tail."""
-        heavy = self._control.heavy
-        return np.asarray(np.minimum(surprises, heavy * np.log1p(abs(surprises) / heavy)))
+        if not self._control.bursty:
+            return surprises
+        bend = self._control.surge
+        return np.asarray(np.minimum(surprises, bend * np.log1p(abs(surprises) / bend)))
+
+    @cached_property
+    def _weights(self) -> Array:
+        return np.arange(1, len(self._seen) + 1) / max(1, len(self._seen))
+
+    @cached_property
+    def _inflation(self) -> Array:
+        """By channel, how many times higher than simulated ones the real scores run."""
+        control, seen, periods = self._control, self._seen, len(self._seen)
+        if periods < control.settled:  # So few might all be outbreaks.
+            return np.ones(seen.shape[1:])
+        capped = np.minimum(seen, np.sort(seen, axis=0)[int((1 - control.edge) * (periods - 1))])
+        real = (self._weights @ capped.reshape(periods, -1)).reshape(seen.shape[1:])
+        real *= self._edges / self._weights.sum()
+        ratio = np.maximum((real + self._scales / 2) / (self._usual + self._scales / 2), 1)
+        return np.asarray(ratio ** (periods / (periods + control.credit / ratio)))
 
     @cached_property
     def _tail(self) -> Tail:
@@ -187,10 +236,9 @@ class Bar:
         Unlike a count of peaks, it moves little when one score does. A sum above simulation's
         lengthens the tail, and one below it lowers the tail.
         """
-        control, weights = self._control, self._weights
-        share = max(2 * control.edge, min(0.9, 2 * self._alpha))
+        control, weights, share = self._control, self._weights, self._share
         start, credit = -math.log(share), share * control.credit
-        highest = self._tamed(self._standardised(self._seen).max(axis=(1, 2, 3)))
+        highest = self._tamed(self._standardised(self._seen * self._edges).max(axis=(1, 2, 3)))
         beyond = np.maximum(highest - start, TINY)
         beyond = np.minimum(beyond, control.plausible**2 / beyond)
         rises, due = np.diff(beyond, prepend=0).clip(0), share * weights.sum() + credit

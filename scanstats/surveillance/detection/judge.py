@@ -84,7 +84,7 @@ class Judge:
         if self._testing.replicates:
             return None
         windows, alpha = self._windows, self._testing.alpha
-        return Bar(self._control, self._calibration, windows.references, alpha)
+        return Bar(self._control, self._calibration, windows.references, alpha, windows.tail_scale)
 
     def inflation(self, reference: int) -> float:
         """Return the factor by which extreme single-node scan scores are higher in real data than
@@ -162,6 +162,8 @@ class Judge:
         """Return the p-value of the highest score, and how far each score is above its
         threshold."""
         if bar := self.bar:
+            if bar.is_ordinary(scores):
+                return 1.0, scores
             p = bar.p_value(float(np.where(scores > 0, bar.surprises(scores), -np.inf).max()))
             return p, scores - bar.thresholds
         windows, testing, top = self._windows, self._testing, float(scores.max())

@@ -242,7 +242,7 @@ class Windows:
 
     @property
     def tail_scale(self) -> float:
-        return self._scan(1).statistic.tail_scale
+        return self._scan(1).statistic.tail_scale if self._general else 1.0
 
     @property
     def extent(self) -> list[float]:

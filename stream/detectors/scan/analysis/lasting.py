@@ -45,8 +45,9 @@ class LastingRises:
         control, means = design.control, row.as_usual().means(SLOW)
         for incident in self.incidents.open if row.everywhere else ():
             nodes = self.nodes.places_of(incident.nodes)
-            high = nodes[row.counts[nodes] > means[nodes]]
-            if len(high) >= control.crowd and 2 * means[high].sum() > means.sum():
+            high = row.counts > control.raised * means
+            high[nodes] = row.counts[nodes] > means[nodes]
+            if high[nodes].sum() >= control.crowd and 2 * means[high].sum() > means.sum():
                 incident.keys = WIDE
                 for part in self.models.values():
                     part.baseline.learn_claimed(nodes)

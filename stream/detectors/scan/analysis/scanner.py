@@ -354,7 +354,7 @@ class Scanner:
             rows = {name: [row.as_usual() for row in own] for name, own in self.rows.items()}
             findings.follow_wave(usual := self.windows(settings, rows), judge)
         alerts = findings.alerts(windows, usual, amendments)
-        if self.ready and design.control.steered:
+        if self.ready and design.control.bursty:
             opened = (each.evidence["p_value"] for each in alerts if each.status == "firing")
             self.calibration.count(testing.alpha, min((p for p in opened if p), default=None))
         return alerts
