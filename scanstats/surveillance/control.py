@@ -20,28 +20,20 @@ class Control:
     own, and simulated scores against real ones."""
 
     # Baseline
-    settled: int = 7
-    """The periods that a scan must learn before it can tell an outlier from its own error."""
     warm_up: int = 21
     """The periods during which a new scan expects a wider range of counts."""
     widening: float = 0.1
     """The relative variance that is added to a level halfway through the warm-up."""
-    first_scanned: int = 4
-    """The periods that a scan must learn before it may raise an alert."""
     guard: int = 8
     """The guard band: the latest periods, which the slow reference and dispersion have yet to
     learn."""
     revised: int = 64
     """The number of periods back for which a late count is still scanned and learnt."""
     memories: tuple[float, ...] = (5, 20, 250)
-    """The memories of a node's moving averages, in periods. The last is the slow reference's."""
-    common_memories: tuple[float, ...] = (2, 6, 25, 150)
+    """The memories of a level's moving averages. The last is the slow reference's."""
     loss_weights: tuple[float, float] = (0.5, 3.0)
     """The weights of a node's own forecast errors, and of all nodes' mean, in mixing its
     averages."""
-    prior_batches: tuple[float, float] = (0.03, 4.0)
-    """The least and the most batches of counts that the level of all nodes is worth as a node's
-    prior."""
     crowd: int = 10
     """The fewest nodes that count as a crowd: of newcomers in a period, or in a lasting
     incident."""
@@ -55,9 +47,6 @@ class Control:
     surge: float = 3.0
     """The factor over the reference that is never ordinary. Levels within this factor count as
     alike."""
-    night: float = 0.3
-    """The least share of the average hour that any hour is judged against, as some nodes never
-    sleep."""
     outlier: float = 3.5
     """The most standard deviations from its forecast that a count is learnt with."""
     permuted: int = 28
@@ -71,9 +60,6 @@ class Control:
 
     # Dispersion
     spread_memory: float = 100
-    bend: float = 4.0
-    """The multiple of the usual squared error past which Huber's loss counts it as an absolute
-    one."""
     wild: float = 0.2
     """How much longer than the negative binomial's the tail of one count is."""
     persistence: float = 0.25
@@ -95,7 +81,7 @@ class Control:
     """The number of replicates, and of real periods, whose best scores are kept for calibration."""
     edge: float = 0.1
     """The share of the highest best scores that counts as the tail of their distribution."""
-    plausible: float = 4.0
+    plausible: float = 3.0
     """The further a period's surprise lies past this, from the start of the tail, the likelier it
     is an outbreak, and the less it teaches that tail."""
     bursty: bool = False
@@ -116,17 +102,20 @@ class Control:
     raised: float = 1.5
     """Counts of up to this many times the expected ones are no news: no backlog, and no reason to
     keep an incident open that no longer stands out."""
-    joining: float = 4.0
-    """The log-likelihood ratio that a nearby node needs in order to join an open incident."""
     accepted: int = 26
     """The periods for which a node must stay high, or silent, before that can be its new level."""
     steady: tuple[float, float] = (0.85, 1.02)
     """A long rise is a new level if its recent level is within these multiples of its overall
     one."""
 
+    @property
+    def settled(self) -> int:
+        """The first third of the warm-up, in which a scan cannot tell an outlier from its own
+        error."""
+        return self.warm_up // 3
+
 
 FLOWS = Control(
-    first_scanned=21,
     widening=0,
     memories=(5, 20, 150),
     outlier=15.0,

@@ -17,7 +17,7 @@ ALPHA = 0.002
 def test_only_marginal_alarms_in_flows_raise_the_threshold(control, p_value, rises):
     calibration = Calibration()
     calibration.add_replicates(control, np.random.default_rng(0).gumbel(5, 1, (200, 1, 1)))
-    before = Bar(control, calibration, 1, ALPHA, 1.0).thresholds
+    before = Bar(control, calibration, 1, ALPHA).thresholds
     for period in range(100):
         calibration.count(ALPHA, p_value if period % 20 == 0 else None)
-    assert (Bar(control, calibration, 1, ALPHA, 1.0).thresholds > before).all() == rises
+    assert (Bar(control, calibration, 1, ALPHA).thresholds > before).all() == rises

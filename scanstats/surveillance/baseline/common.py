@@ -60,7 +60,7 @@ class Common:
             cycles.append(Cycle.new(hours * days, week, 1, 1))
         cycles.append(Cycle.new(max(1, min(52, int(rhythm.year))), rhythm.year, -1, 1))
         seen = np.full((rhythm.cycles[0][0] if len(rhythm.cycles) > 1 else 0, _DAYS), np.nan)
-        return cls(Levels.new(control.common_memories, 1), cycles, hours=seen)
+        return cls(Levels.new(control.memories, 1), cycles, hours=seen)
 
     @property
     def bias(self) -> float:

@@ -247,9 +247,10 @@ def fit_total(control: Control, baseline: Baseline, row: Row) -> None:
     batch = baseline.spreads[FAST].batch
     total, mass = _totals(counts, own, taught, batch)
     total *= baseline.common.bias if row.number >= control.settled else 1.0
-    total = total if row.number else mass
+    if not row.number:  # No node has a level yet, and this period's defines the common one as 1.
+        total = mass = (total + batch) * (mass > 0)
     batches = max(total, mass * forecast) / batch
-    gain = batches / (batches + control.prior_batches[1])
+    gain = batches / (batches + control.telling)
     row.total = total, mass
     row.turned_out = forecast + gain * (total / (mass + TINY) - forecast)
 

@@ -47,7 +47,7 @@ class Lateness:
         # A young stream has had fewer chances to show its longer delays.
         chances = np.maximum(1, self.periods - np.arange(len(self.sums)))
         sums = self.sums / (1 - (1 - 1 / control.memories[1]) ** chances[:, None])
-        credit = control.prior_batches[1]
+        credit = control.telling
         sums += credit * sums.sum(axis=1, keepdims=True) / (sums.sum() + TINY)
         shares = sums.cumsum(axis=0) / (sums.sum(axis=0) + TINY)
         return np.asarray(np.maximum(shares, 1e-3), np.float32)

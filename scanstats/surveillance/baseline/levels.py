@@ -116,9 +116,8 @@ class Levels:
         The series that the mask `rates` marks as having denominators are pooled apart from plain
         counts.
         """
-        least, most = control.prior_batches
         prior, spread = _prior(self.sums[0, -1], self.sums[1, -1], batch, rates)
-        return prior, batch / min(max(spread, 1 / most), 1 / least)
+        return prior, batch / min(max(spread, 1 / control.telling), control.credit)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """All that a scan has learnt about the counts to expect."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
@@ -42,10 +43,10 @@ class Design(NamedTuple):
     @property
     def first_scanned(self) -> int:
         """The number of periods that a live scan learns before it scans any. That is the whole
-        warm-up if the test cannot allow for uncertain levels, or if periods are shorter than a day,
-        where no allowance covers the morning's rise."""
-        early = self.learns_levels and len(self.rhythm.cycles) < 2
-        return self.control.first_scanned if early else self.control.warm_up
+        warm-up if the test cannot allow for uncertain levels, if counts are bursty, or if periods
+        are shorter than a day, where no allowance covers the morning's rise."""
+        early = self.learns_levels and not self.control.bursty and len(self.rhythm.cycles) < 2
+        return math.ceil(self.control.settled / 2) if early else self.control.warm_up
 
     def scans(self, row: Row) -> bool:
         """Whether a period has expected counts that are sound enough to scan it against."""

@@ -93,7 +93,8 @@ class Chance(NamedTuple):
     score is close to exponential (Abrams and others, 2010)."""
 
     edges: Array
-    """Where each tail begins."""
+    """Where each tail begins: the mean of the scores that lie around that quantile, as the quantile
+    itself jumps where cases are rare."""
     scales: Array
     """By shape, the rise in score that makes it e times as rare."""
     usual: Array
@@ -106,12 +107,14 @@ class Chance(NamedTuple):
     def of(cls, control: Control, simulated: Scores, tail_scale: float) -> Self:
         """Fit the law to replicates. A scale that rested on their few highest scores would move the
         thresholds by a tenth from one run to the next. So it is the geometric mean of two that err
-        on either side: the mean excess over the median, and the far tail's in theory."""
+        on either side: the mean excess over the median of the scores above 0, and the far tail's in
+        theory."""
         scores, top = np.sort(simulated, axis=0), max(2, int(control.edge * len(simulated)))
-        beyond = scores[len(scores) // 2 :] - scores[len(scores) // 2]
+        middle = (len(scores) - 1 + (scores <= 0).sum(axis=0, keepdims=True)) // 2
+        beyond = np.maximum(scores - np.take_along_axis(scores, middle, 0), 0)
         excess = (beyond.sum(axis=(0, 1), dtype=float) + 1) / ((beyond > 0).sum(axis=(0, 1)) + 1)
         scales = np.maximum(np.sqrt(excess * (tail_scale or excess)), tail_scale)
-        edges = np.maximum(scores[-top - 1], scales)
+        edges = np.maximum(scores[-2 * top :].mean(axis=0, dtype=float), scales)
         highest = np.sort(((simulated - edges) / scales).reshape(len(scores), -1).max(axis=1))
         usual = np.minimum(scores, scores[-top - 1]).mean(axis=0, dtype=float)
         return cls(edges, scales, usual, math.log(len(scores) / top) - highest[-top - 1])
@@ -153,9 +156,17 @@ class Bar:
     """
 
     def __init__(
-        self, control: Control, past: Calibration, references: int, alpha: float, tail_scale: float
+        self,
+        control: Control,
+        past: Calibration,
+        references: int,
+        alpha: float,
+        tail_scale: float = 1.0,
+        least: float = 1.0,
     ) -> None:
-        self._control, self._alpha = control, alpha
+        """`alpha` is the chance of a false alarm in a period. `tail_scale` is as in `Chance.of`.
+        However low the real scores run, no threshold falls below `least` times the simulated."""
+        self._control, self._alpha, self._least = control, alpha, least
         self._steer = max(1.0, control.bursty * (past.alarms + 1) / (past.due + 1)) ** 2
         self._edges, self._scales, self._usual, shift = past.chance(control, tail_scale)
         self._shift, shape = shift - math.log(references) / 2, (references, *self._edges.shape)
@@ -167,7 +178,7 @@ class Bar:
     def excess(self, reference: int) -> float:
         """Return the factor by which extreme single-node scores in the real data exceed those in
         simulations of the null hypothesis, against the fast or the slow baseline (`reference`)."""
-        return float(self._inflation[reference, 0, 0]) * max(1.0, self._tail.scale)
+        return max(1.0, float(self._inflation[reference, 0, 0])) * self._tail.scale
 
     def relative(self, scores: Scores) -> Array:
         """Divide best cluster scores by the score at which the upper tail of their simulated null
@@ -177,7 +188,7 @@ class Bar:
     def is_ordinary(self, scores: Scores) -> bool:
         """Whether all best scores lie below the tail even by simulation alone. Most periods' do,
         and they need not be held against the real ones."""
-        highest = ((scores - self._edges) / self._scales).max() + self._shift
+        highest = ((scores / self._least - self._edges) / self._scales).max() + self._shift
         return bool(highest <= -math.log(self._share))
 
     def surprises(self, scores: Scores) -> Array:
@@ -224,7 +235,9 @@ class Bar:
         capped = np.minimum(seen, np.sort(seen, axis=0)[int((1 - control.edge) * (periods - 1))])
         real = (self._weights @ capped.reshape(periods, -1)).reshape(seen.shape[1:])
         real *= self._edges / self._weights.sum()
-        ratio = np.maximum((real + self._scales / 2) / (self._usual + self._scales / 2), 1)
+        ratio = np.maximum(
+            (real + self._scales / 2) / (self._usual + self._scales / 2), self._least
+        )
         return np.asarray(ratio ** (periods / (periods + control.credit / ratio)))
 
     @cached_property

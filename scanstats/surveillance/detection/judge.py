@@ -84,7 +84,14 @@ class Judge:
         if self._testing.replicates:
             return None
         windows, alpha = self._windows, self._testing.alpha
-        return Bar(self._control, self._calibration, windows.references, alpha, windows.tail_scale)
+        return Bar(
+            self._control,
+            self._calibration,
+            windows.references,
+            alpha,
+            windows.tail_scale,
+            windows.leeway,
+        )
 
     def inflation(self, reference: int) -> float:
         """Return the factor by which extreme single-node scan scores are higher in real data than

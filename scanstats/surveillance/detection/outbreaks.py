@@ -72,7 +72,7 @@ def followed(
             strength /= judge.inflation(r) * (1 + control.drift * beyond_poisson)
         if strength > strongest and not (by_node and observed == 1):
             strongest, reference, length = strength, r, n
-    if strongest <= control.going_on:
+    if strongest <= control.going_on + math.log(pace.since):  # Each period is one more look.
         return None
     if by_node:
         (counts, means), (news, levels) = (
@@ -100,9 +100,10 @@ def is_raised(control: Control, windows: Windows, nodes: NodeNumbers, ratio: flo
 
 def is_over(control: Control, ratio: float, observed: float, expected: float) -> bool:
     """Whether a count shows that a rise to `ratio` times the expected counts has ended: it is far
-    likelier at the old level than halfway up, since a cluster's own counts overstate its rise. A
-    rare disease takes many periods to show that."""
-    rise = max(control.raised - 1, min(ratio - 1, 1 / TINY) / 2)
+    likelier at the old level than at a part of that rise, since a cluster's own counts overstate
+    it. A rare disease takes many periods to show that."""
+    ratio = min(ratio, 1 / TINY)
+    rise = max(control.raised, math.sqrt(ratio), ratio / control.surge) - 1
     return rise * expected - observed * math.log1p(rise) > control.going_on
 
 
@@ -111,17 +112,20 @@ def beside(graph: Map, nodes: NodeNumbers) -> Array:
     return np.unique(np.concatenate([graph.beside(node) for node in nodes.tolist()]))
 
 
-def joining(control: Control, windows: Windows, judge: Judge, found: Found, taken: Array) -> Array:
-    """Return the nodes to which a cluster has spread: high, within two hops, and not yet
-    `taken`."""
+def joining(
+    control: Control, windows: Windows, judge: Judge, found: Found, pace: Pace, taken: Array
+) -> Array:
+    """Return the nodes to which a cluster has spread: high, within two hops, and not yet `taken`.
+    A rare disease is given as many periods to show that as it needs at its `pace`."""
     links = windows.layout(found.length).links
     near = beside(links, np.union1d(found.nodes, beside(links, found.nodes)))
-    near = near[~taken[near]]
-    counts, means = windows.adjusted(found.reference, found.length)
+    near, slow = near[~taken[near]], pace.telling(control, windows, len(found.nodes))
+    length = slow if slow > control.quiet else found.length
+    counts, means = windows.adjusted(found.reference, length)
     ratios = windows.ratios(counts[near], means[near])
-    counts, means = windows.sums(found.reference, found.length)
+    counts, means = windows.sums(found.reference, length)
     ratios[counts[near] < control.surge**2 * means[near]] /= judge.inflation(found.reference)
-    return np.asarray(near[ratios > control.joining + np.log(max(1, len(near)))])
+    return np.asarray(near[ratios > control.going_on + np.log(max(1, len(near)) * control.quiet)])
 
 
 @dataclass

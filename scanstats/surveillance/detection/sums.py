@@ -173,7 +173,7 @@ class Series:
         common, base = np.array([r.common for r in rows]).T, np.array([r.base for r in rows])
         units = np.multiply(common[..., None], base, order="C")
         if design.learns_levels and len(design.rhythm.cycles) > 1:  # Some nodes never sleep.
-            least = [design.control.night * r.outlook.usual / r.outlook.seasonal for r in rows]
+            least = [r.outlook.usual / r.outlook.seasonal / design.control.surge for r in rows]
             units = np.maximum(units, np.array(least)[:, None] * self._denominators)
         due = ~np.array([r.unknown for r in rows]) * np.array([[r.factor] for r in rows])
         for place in range(self._first(len(self._now.arrived)), len(rows)):

@@ -245,6 +245,14 @@ class Windows:
         return self._scan(1).statistic.tail_scale if self._general else 1.0
 
     @property
+    def leeway(self) -> float:
+        """The lowest share of its simulated threshold to which calm real periods can bring a test.
+        That takes back some of the allowance for dispersion, and no more than was made."""
+        plain = self.series.cells(FAST, 1)[1].sum()
+        left = float(self.adjusted(FAST, 1)[1].sum() / plain) if plain else 1.0
+        return max(left, 1 - self._design.control.persistence)
+
+    @property
     def extent(self) -> list[float]:
         """The size of the search, on which the best score under the null chiefly depends: the
         number of edges, the expected number of nodes with a count above 0, and a 1 for each stream

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from graphvigil.scanstats.surveillance.counts import as_poisson, common_ratio, deviance
+from graphvigil.scanstats.surveillance import counts as kernels
+from graphvigil.scanstats.surveillance.counts import common_ratio
+
+as_poisson, deviance = (
+    np.vectorize(kernels.as_poisson.__call__),
+    np.vectorize(kernels.deviance.__call__),
+)
 
 
 def poisson_ratio(counts, means):

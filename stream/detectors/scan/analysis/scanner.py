@@ -303,7 +303,7 @@ class Scanner:
                 for name, part in self.models.items()
             }
             gained = {name: row for name, step in steps.items() if (row := next(step, None))}
-            if total and partly is not None and partly.any():
+            if total and partly is not None and (partly := partly | incomplete(total, parts)).any():
                 from_known_parts(settings.design, self.baseline, total, parts, partly)
                 gained |= {None: total} if gained else {}
             if None in gained:

@@ -82,7 +82,7 @@ class Findings:
                 if not (found := outbreaks.followed(control, view, judge, own, pace)):
                     continue
                 if not settings.model and not settings.max_radius:
-                    spread = outbreaks.joining(control, view, judge, found, taken | watched)
+                    spread = outbreaks.joining(control, view, judge, found, pace, taken | watched)
                     found = replace(found, nodes=np.union1d(found.nodes, spread))
                 taken[found.nodes] = True
                 self._claim(windows, replace(found, parts=parts), not watched[found.nodes].all())

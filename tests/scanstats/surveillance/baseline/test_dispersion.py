@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy.optimize import nnls
 
-from graphvigil.scanstats.surveillance.baseline.dispersion import Dispersion
+from graphvigil.scanstats.surveillance.baseline.dispersion import Dispersion, _fitted
 from graphvigil.scanstats.surveillance.control import Control
 
 CONTROL, NODES = Control(), 50
@@ -41,3 +42,13 @@ def test_a_bursty_node_does_not_blind_the_others():
     dispersion = fitted(counts)
     assert np.median(dispersion) < 2
     assert dispersion[3] > 5 * np.median(dispersion)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_curve_is_the_non_negative_least_squares_fit(seed):
+    random = np.random.default_rng(seed)
+    means = random.lognormal(random.normal(0, 3), 1, NODES)
+    rows = np.array([np.ones(NODES), np.sqrt(means), means, random.normal(1 + means**0.7, 5)])
+    ridge = np.diag(np.sqrt(0.01 * (rows[:3] ** 2).sum(axis=1)))
+    wanted = nnls(np.vstack([rows[:3].T, ridge]), np.r_[rows[3], 0, 0, 0])[0]
+    assert _fitted(rows @ rows.T) == pytest.approx(wanted, rel=1e-6, abs=1e-9)

@@ -171,6 +171,19 @@ def test_a_count_that_is_revised_to_missing_is_unlearnt(window):
     assert revised == pytest.approx(20, abs=2)
 
 
+def test_strata_that_are_revised_to_missing_leave_the_others_until_none_is_left():
+    monitor, history = scan_monitor(), days(range(30), ["young", "old"])
+    (young,) = (
+        e for e in history if (e["node"], e["time"], e["stratum"]) == ("c", 27 * DAY, "young")
+    )
+    monitor.feed([*PATH, *history, count("c", 27 * DAY, missing=True, stratum="old")])
+    monitor.feed(days(range(30, 32), ["young", "old"]))
+    assert cell(monitor, 27, "c") == young["value"]
+    monitor.feed([count("c", 27 * DAY, missing=True, stratum="young")])
+    monitor.feed(days(range(32, 34), ["young", "old"]))
+    assert cell(monitor, 27, "c") is None
+
+
 @pytest.mark.parametrize("time", ["09:10", "09:30", "09:50"])
 def test_a_flow_that_a_later_export_corrects_counts_once(tmp_path, time):
     config, export = write_config(tmp_path, **config_of(field="n", at="source")), tmp_path / "e.csv"

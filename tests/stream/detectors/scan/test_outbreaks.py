@@ -452,3 +452,26 @@ def test_a_lone_case_is_no_outbreak_where_one_comes_every_ten_periods():
 def test_a_lone_case_is_an_outbreak_where_next_to_none_is_expected():
     reading = Reading(0, {"a": 1}, {"a": 1e-9, "b": 1e-9}, [], np.empty((0, 2), int))
     assert [alert.nodes for alert in stepped([reading])[0]] == [["a"]]
+
+
+def test_the_first_period_of_a_stream_with_denominators_does_not_fix_the_common_level():
+    random, people = np.random.default_rng(0), dict.fromkeys(IDS, 20_000.0)
+    counts = random.poisson(0.1 * np.where(np.arange(120) < 4, 0.3, 1)[:, None] * np.ones(len(IDS)))
+    periods = [replace(r, denominators=people, vouched=True) for r in readings(counts * 1.0)]
+    rows = stepped(periods, period="7d", recurrence="7000d")[1].baseline.rows
+    assert np.mean([row.outlook.seasonal for row in rows]) == pytest.approx(1, abs=0.1)
+    assert np.mean([row.means(1).sum() for row in rows]) == pytest.approx(3.6, rel=0.15)
+
+
+def test_a_rise_of_all_nodes_is_seen_as_one_though_its_incident_holds_under_half_of_them():
+    random, ids = np.random.default_rng(0), [f"{node:03}" for node in range(100)]
+    means, chain = np.full((60, 100), 2.0), np.array([(node, node + 1) for node in range(11)])
+    means[40:, :12] *= 6
+    means[45:] *= 4
+    counts = random.poisson(means * random.gamma(2, 1 / 2, means.shape)).tolist()
+    alerts, scanner = stepped(
+        Reading(day, dict(zip(ids, row, strict=True)), {}, ids, chain)
+        for day, row in enumerate(counts)
+    )
+    assert any(alert.evidence.get("everywhere") for alert in alerts)
+    assert scanner.baseline.rows[-1].means(1)[12:].sum() == pytest.approx(88 * 8, rel=0.3)
