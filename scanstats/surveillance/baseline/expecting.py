@@ -250,7 +250,7 @@ def fit_total(control: Control, baseline: Baseline, row: Row) -> None:
     if not row.number:  # No node has a level yet, and this period's defines the common one as 1.
         total = mass = (total + batch) * (mass > 0)
     batches = max(total, mass * forecast) / batch
-    gain = batches / (batches + control.telling)
+    gain = batches / (batches + control.telling / 2)
     row.total = total, mass
     row.turned_out = forecast + gain * (total / (mass + TINY) - forecast)
 

@@ -165,8 +165,10 @@ class Bar:
         least: float = 1.0,
     ) -> None:
         """`alpha` is the chance of a false alarm in a period. `tail_scale` is as in `Chance.of`.
-        However low the real scores run, no threshold falls below `least` times the simulated."""
-        self._control, self._alpha, self._least = control, alpha, least
+        Low real scores deflate no channel of the fast reference below `least`. They deflate none
+        of the slow one, whose rare scores are high even where its usual ones are low."""
+        self._control, self._alpha = control, alpha
+        self._least = np.array([least, 1.0][:references])[:, None, None]
         self._steer = max(1.0, control.bursty * (past.alarms + 1) / (past.due + 1)) ** 2
         self._edges, self._scales, self._usual, shift = past.chance(control, tail_scale)
         self._shift, shape = shift - math.log(references) / 2, (references, *self._edges.shape)
@@ -224,7 +226,9 @@ class Bar:
 
     @cached_property
     def _weights(self) -> Array:
-        return np.arange(1, len(self._seen) + 1) / max(1, len(self._seen))
+        """The weights of the real periods. They sum to the number of equal ones that would be as
+        precise, which is three quarters of theirs (Kish, 1965)."""
+        return np.arange(1, len(self._seen) + 1) * 1.5 / max(1, len(self._seen))
 
     @cached_property
     def _inflation(self) -> Array:

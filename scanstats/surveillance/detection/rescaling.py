@@ -103,7 +103,7 @@ def long_sums(
     return observed, expected, own, lasting
 
 
-def drift(counts: Counts, means: Means, noise: Array, fewest: int) -> float:
+def drift(counts: Counts, means: Means, noise: Array | float, fewest: int) -> float:
     """Estimate how far the nodes' true means have drifted from the expected `means` in a time
     window. The result is the relative variance that, added to the variance-to-mean ratios `noise`,
     leaves two thirds of the `counts` within one standard deviation.
@@ -111,11 +111,11 @@ def drift(counts: Counts, means: Means, noise: Array, fewest: int) -> float:
     This is genomic control (Devlin and Roeder, 1999) across the nodes, so it needs no history. It
     is 0 unless at least `fewest` nodes have a mean over three times their `noise`.
     """
-    if len(means) < fewest or len(telling := np.flatnonzero(means > 3 * noise)) < fewest:
+    if len(means) < fewest or np.count_nonzero(telling := means > 3 * noise) < fewest:
         return 0.0
-    squares = 4 * (np.sqrt(counts[telling]) - np.sqrt(means[telling])) ** 2
-    each, rank = (squares - noise[telling]) / means[telling], 2 * len(telling) // 3
-    return max(0.0, float(np.partition(each, rank)[rank]))
+    each = (4 * (np.sqrt(counts) - np.sqrt(means)) ** 2 - noise)[telling] / means[telling]
+    each.partition(rank := 2 * len(each) // 3)
+    return max(0.0, float(each[rank]))
 
 
 @kernel

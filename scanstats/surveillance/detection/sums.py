@@ -1,5 +1,6 @@
 """Observed and expected counts over the windows that end with one period."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -11,6 +12,7 @@ from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
 from graphvigil.scanstats.statistics.likelihood import positive_means
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
+from graphvigil.scanstats.surveillance.control import SLOW
 from graphvigil.scanstats.surveillance.detection.rescaling import (
     Sums,
     drift,
@@ -57,7 +59,7 @@ class Series:
         self._rows = [kept.get(period) or baseline.rows[-1].blank(period) for period in periods]
         self._short = design.control.guard if design.learns_levels else design.window
         self._by_length: dict[int, Sums] = {}
-        self._long: dict[tuple[int, int], Sums] = {}
+        self._sums: dict[tuple[int, int], Sums] = {}
 
     def cells(self, reference: int, length: int, shown: int = 0) -> Sums:
         """Return the observed and the expected counts of the last `length` periods, by period and
@@ -73,15 +75,11 @@ class Series:
         """Return each node's observed and expected counts over the last `length` periods, rescaled
         to remove overdispersion. `reference` picks the fast or the slow baseline. A count already
         attributed to an incident is replaced by its expected value."""
-        first = self._first(length)
-        if first < self._first(self._short):
-            if (reference, first) not in self._long:
-                self._long[reference, first] = self._adjusted_long(reference, first)
-            return self._long[reference, first]
-        if reference not in self._by_length:
-            self._by_length[reference] = self._adjusted_short(reference)
-        counts, means = self._by_length[reference]
-        return counts[len(self._rows) - first - 1], means[len(self._rows) - first - 1]
+        if (key := (reference, first := self._first(length))) not in self._sums:
+            long = first < self._first(self._short)
+            adjust = self._adjusted_long if long else self._adjusted_short
+            self._sums[key] = adjust(reference, first)
+        return self._sums[key]
 
     def forecast(self, reference: int, length: int) -> Sums:
         """Return each node's observed and expected counts, summed over the last `length` periods,
@@ -101,7 +99,7 @@ class Series:
     def forget(self) -> None:
         """Drop the cached sums over time windows. Call this after counts have changed, or have been
         attributed to an incident."""
-        self._by_length, self._long = {}, {}
+        self._by_length, self._sums = {}, {}
         for name in ("_cells", "_lessons"):
             vars(self).pop(name, None)
 
@@ -109,7 +107,25 @@ class Series:
         """Return the index of the first period in the window of the last `length` periods."""
         return bisect_right(self._periods, self._periods[-1] - length)
 
-    def _adjusted_short(self, reference: int) -> Sums:
+    def _adjusted_short(self, reference: int, first: int) -> Sums:
+        """Return the rescaled sums by node over a short window, from index `first` on.
+
+        Slow levels grow stale, at times far more than at others. So against them an excess counts
+        only beyond the drift that nodes outside incidents commonly show in the same window, and
+        always beyond `control.raised` times.
+        """
+        if reference not in self._by_length:
+            self._by_length[reference] = self._by_age(reference)
+        control, age = self._design.control, len(self._rows) - first - 1
+        counts, means = self._by_length[reference][0][age], self._by_length[reference][1][age]
+        if reference == SLOW and self._nodes >= control.crowd:
+            calm = ~self._cells.claimed[max(0, first - 1) :].any(axis=0)
+            stale = math.sqrt(drift(counts, means * calm, 1.0, control.crowd))
+            allowed = min(stale, control.raised - 1) * means
+            counts = np.minimum(counts, np.maximum(counts - allowed, means))
+        return counts, means
+
+    def _by_age(self, reference: int) -> Sums:
         """Return the rescaled sums by node over the last period, the last two, and so on."""
         control, cells, first = self._design.control, self._cells, self._first(self._short)
         means, doubt = cells.means[reference, first:], self._now.doubt * self._design.adjusted

@@ -308,7 +308,7 @@ class ScanDetector(Detector[ScanSettings, ScanRecord]):
         scanner = self.scanner
         self.ready, self._learnt = scanner.ready, scanner.baseline.periods
         self._places = scanner.nodes.places
-        design, known = self.settings.design, np.zeros(1, bool)
+        design, known = self.settings.design, np.zeros(len(scanner.nodes.ids), bool)
         rows = (row for row in scanner.baseline.rows if self.ready or design.scans(row))
         self._rows = [replace(row, unknown=known) for row in rows]
 
