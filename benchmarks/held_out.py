@@ -44,6 +44,6 @@ def held_out(trials=50):
         planted = {"ramp": ramp(settings, readings), "step": step(settings, readings, 2)}
         result = run(settings, readings, planted, trials)
         print(f"{name}: {len(readings)} weeks, opens {result.opens:.1%}; {shares(result)}")
-        since = [alert for alert in result.opened if alert.time >= OUTBREAKS.get(name, "9")]
-        for alert in since[:1]:
-            print(f"  the known outbreak: {alert.time[:10]} {alert.summary}")
+        raised = (alert for alert in result.alerts if alert.status != "resolved")
+        for alert in [alert for alert in raised if alert.time >= OUTBREAKS.get(name, "9")][:1]:
+            print(f"  the known outbreak: {alert.time[:10]} {alert.status}, {alert.summary}")

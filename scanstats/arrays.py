@@ -1,4 +1,4 @@
-"""The adjacency arrays that scans work on, and the reordering of arrays by node."""
+"""The adjacency arrays that scans work on."""
 
 from typing import NamedTuple
 
@@ -40,12 +40,3 @@ def map_from(edges: Array, nodes: int) -> Map:
     keys.sort()
     keys = keys[np.diff(keys, prepend=-1) > 0]
     return Map(keys.searchsorted(np.arange(nodes + 1) << 32), (keys & 0xFFFFFFFF).astype(np.int32))
-
-
-def taken(array: Array, sources: Array, fill: float = 0) -> Array:
-    """Reorder an array's last axis by the indices `sources`, with `fill` where an index is -1."""
-    if not array.shape[-1]:
-        return np.full((*array.shape[:-1], len(sources)), fill, array.dtype)
-    result = array.take(sources, -1, mode="clip")
-    result[..., np.flatnonzero(sources < 0)] = fill
-    return result

@@ -17,7 +17,8 @@ class Control:
 
     credit: float = 25.0
     """The number of periods that a prior is worth: the dispersion of all nodes against a node's
-    own, and simulated scores against real ones."""
+    own, and simulated scores against real ones. The level of all nodes is worth at least one batch
+    in so many as a prior for a node's."""
 
     # Baseline
     warm_up: int = 21
@@ -60,6 +61,7 @@ class Control:
 
     # Dispersion
     spread_memory: float = 100
+    """The memory of the dispersion, and of the errors of forecasts."""
     wild: float = 0.2
     """How much longer than the negative binomial's the tail of one count is."""
     persistence: float = 0.25
@@ -92,7 +94,7 @@ class Control:
     quiet: int = 3
     """An incident resolves after at least this many periods in which its nodes do not stand out."""
     telling: float = 8
-    """The number of extra cases that are enough to show a trend, or that a node is still high."""
+    """The number of batches that are enough to tell a level, a trend or a node's delays."""
     going_on: float = 2.7
     """The log-likelihood ratio that shows an open incident to go on, or to be over. Chance passes
     it once in 100."""

@@ -106,3 +106,20 @@ def _common_ratio(counts: Counts, means: Means, dispersion: Array) -> tuple[floa
         information = information or expected
         ratio = seen / expected if expected else ratio
     return (ratio, 1 / information, information**2 / squares) if squares else (1.0, math.inf, 1.0)
+
+
+class PoissonCells:
+    """Draws independent Poisson counts with an array of means. Where most would be 0, it draws
+    their total and shares that out, so that a draw costs by its cases and not by its cells."""
+
+    def __init__(self, means: Means) -> None:
+        self._shape, self._sparse = means.shape, 4 * means.sum() < means.size
+        self._means = means.cumsum() if self._sparse else np.minimum(means, 1e18)
+
+    def drawn(self, random: np.random.Generator) -> Counts:
+        if not self._sparse:
+            return random.poisson(self._means).astype(float)
+        total, counts = self._means[-1], np.zeros(self._shape)
+        cells = self._means.searchsorted(random.uniform(0, total, random.poisson(total)), "right")
+        np.add.at(counts.ravel(), cells, 1.0)
+        return counts

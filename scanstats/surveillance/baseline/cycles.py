@@ -8,8 +8,8 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts
 from graphvigil.runtime.kernels import inlined, kernel
-from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.reordering import taken
 
 _TURNS = 1.5
 """The memory of the level that a cycle is measured against, in turns of the cycle."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, Means
 from graphvigil.runtime.kernels import inlined, kernel
-from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.reordering import taken
 
 _RIDGED = np.diag([0.0, 1, 1, 0])
 """Where all means are tiny, a penalty on b and c leaves the overdispersion to a, or they would grow

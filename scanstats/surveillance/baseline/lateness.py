@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphvigil.runtime.arrays import Array
-from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.reordering import taken
 
 
 @dataclass

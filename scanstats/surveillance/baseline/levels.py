@@ -10,9 +10,9 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, Mask, Means
 from graphvigil.runtime.kernels import kernel
-from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.control import TINY, Control
 from graphvigil.scanstats.surveillance.counts import ceiling, deviance, size_of
+from graphvigil.scanstats.surveillance.reordering import taken
 
 
 class Lesson(NamedTuple):

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, Means, NodeNumbers
-from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Common, Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar, Cycle, Rhythm
 from graphvigil.scanstats.surveillance.baseline.dispersion import Dispersion
@@ -17,6 +16,7 @@ from graphvigil.scanstats.surveillance.baseline.precedents import Precedents
 from graphvigil.scanstats.surveillance.baseline.rows import Past, Row
 from graphvigil.scanstats.surveillance.baseline.silence import EmptyRuns
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY, Control
+from graphvigil.scanstats.surveillance.reordering import taken
 
 NONE = np.empty(0)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts
-from graphvigil.scanstats.arrays import taken
+from graphvigil.scanstats.surveillance.reordering import taken
 
 
 @dataclass
@@ -23,6 +23,8 @@ class Precedents:
 
     def reindex(self, sources: Array, targets: Array) -> None:
         self.since = taken(self.since, sources, np.inf)
+        if len(targets) and targets[-1] == len(targets) - 1:  # None has gone, so none has moved.
+            return
         for period, (nodes, counts) in self.cells.items():
             kept = (nodes := targets[nodes]) >= 0
             self.cells[period] = nodes[kept], counts[kept]

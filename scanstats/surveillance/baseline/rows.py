@@ -7,12 +7,12 @@ import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, Mask, Means, NodeNumbers
 from graphvigil.runtime.kernels import kernel
-from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.common import Outlook
 from graphvigil.scanstats.surveillance.baseline.cycles import Calendar
 from graphvigil.scanstats.surveillance.baseline.levels import Lesson
 from graphvigil.scanstats.surveillance.control import TINY
 from graphvigil.scanstats.surveillance.counts import Ratio
+from graphvigil.scanstats.surveillance.reordering import taken
 
 
 class Observed(NamedTuple):

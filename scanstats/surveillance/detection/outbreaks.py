@@ -9,10 +9,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from graphvigil.runtime.arrays import Array, Counts, NodeNumbers
-from graphvigil.scanstats.arrays import Map, taken
+from graphvigil.scanstats.arrays import Map
 from graphvigil.scanstats.surveillance.control import TINY, Control
 from graphvigil.scanstats.surveillance.detection.judge import Found, Judge
 from graphvigil.scanstats.surveillance.detection.windows import Windows
+from graphvigil.scanstats.surveillance.reordering import taken
 
 
 def from_its_start(control: Control, windows: Windows, found: Found) -> Found:

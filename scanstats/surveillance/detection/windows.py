@@ -23,6 +23,7 @@ from graphvigil.scanstats.statistics.likelihood import CountRatio, Test
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY
+from graphvigil.scanstats.surveillance.counts import PoissonCells
 from graphvigil.scanstats.surveillance.detection.candidates import best_sets, group_of
 from graphvigil.scanstats.surveillance.detection.layout import Layout
 from graphvigil.scanstats.surveillance.detection.rescaling import Sums
@@ -214,7 +215,7 @@ class Windows:
             best = max(0.0, scan.search.best(drawn, scan.marks)[0])
             return self.on_gumbel_scale(np.array([[best]]))
         steps, means = self._null_means
-        counts = random.poisson(steps).astype(float)
+        counts = steps.drawn(random)
         for shorter, longer in pairwise(counts):
             longer += shorter
         if model.relative or self._design.source != "learnt":
@@ -226,7 +227,7 @@ class Windows:
         return values
 
     @cached_property
-    def _null_means(self) -> tuple[Array, Array]:
+    def _null_means(self) -> tuple[PoissonCells, Array]:
         """The means for simulating counts with no cluster, by window, series and
         node: each window's increase over the next shorter one, and its whole means."""
         series: list[Series | Pool] = [self.series, *self.parts.values()]
@@ -235,7 +236,7 @@ class Windows:
             np.maximum(shorter, longer, out=longer)
         steps = whole.copy()
         steps[1:] -= whole[:-1]
-        return np.minimum(steps, 1e18), whole
+        return PoissonCells(steps), whole
 
     def on_gumbel_scale(self, values: Array) -> Array:
         return self._scan(1).statistic.on_gumbel_scale(values) if self._general else values

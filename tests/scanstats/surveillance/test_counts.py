@@ -63,3 +63,12 @@ def test_a_few_hot_nodes_hardly_move_the_common_ratio():
     counts = np.random.default_rng(0).poisson(40, 30).astype(float)
     counts[:4] = 1e6, 400, 300, -3
     assert common_ratio(counts, np.full(30, 20.0), np.ones(30)).value == pytest.approx(2, rel=0.08)
+
+
+@pytest.mark.parametrize("scale", [0.05, 5], ids=["sparse", "dense"])
+def test_drawn_counts_are_independent_and_poisson(scale):
+    means, random = scale * np.arange(6.0).reshape(2, 3), np.random.default_rng(0)
+    cells = kernels.PoissonCells(means)
+    counts = np.array([cells.drawn(random).ravel() for _ in range(20_000)])
+    assert counts.mean(axis=0) == pytest.approx(means.ravel(), rel=0.1)
+    assert np.cov(counts.T) == pytest.approx(np.diag(means.ravel()), abs=0.25 * scale)

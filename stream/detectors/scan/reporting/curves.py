@@ -8,10 +8,10 @@ from itertools import chain
 import numpy as np
 
 from graphvigil.runtime.arrays import Array
-from graphvigil.scanstats.arrays import taken
 from graphvigil.scanstats.surveillance.baseline.model import Baseline
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW
+from graphvigil.scanstats.surveillance.reordering import taken
 from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Point
 from graphvigil.stream.detectors.scan.nodes import ScannedNodes
@@ -81,8 +81,7 @@ class Curves:
             former = {node: place for place, node in enumerate(self._ids)}
             sources = np.array([former.get(node, -1) for node in ids], np.int64)
             self._earlier = {
-                period: frozen(taken(cells, np.where(sources < cells.shape[1], sources, -1)))
-                for period, cells in self._earlier.items()
+                period: frozen(taken(cells, sources)) for period, cells in self._earlier.items()
             }
         self._ids = list(ids)
 
