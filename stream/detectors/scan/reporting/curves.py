@@ -16,6 +16,7 @@ from graphvigil.stream.alerts import Alert
 from graphvigil.stream.detectors.incidents import Incident, Point
 from graphvigil.stream.detectors.scan.nodes import ScannedNodes
 from graphvigil.stream.detectors.scan.reading import Amendment
+from graphvigil.stream.detectors.scan.reporting.incidents import is_wide
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.records import Record, frozen
 
@@ -108,15 +109,26 @@ class Curves:
 
     def _courses(self, incidents: Collection[Incident]) -> dict[str, list[Point]]:
         """Return each incident's epidemic curve by id: the observed and expected counts of its
-        nodes in each kept period. It sums one period at a time, to spare memory."""
+        nodes in each kept period. It sums one period at a time, to spare memory.
+
+        A rise of all nodes is measured against the usual level, as its alerts are. That level is
+        not kept for the periods that the model has dropped, so those since the incident opened are
+        left out: their points stay as they were last returned.
+        """
         if not (incidents and self._rows):
             return {}
         members = {i: self._nodes.places_of(i.told_nodes) for i in incidents}
         courses, newest = {i.name: list[Point]() for i in incidents}, self._rows[-1].period
-        held = ((row.period, _cells(row)) for row in self._rows)
-        for period, cells in chain(self._earlier.items(), held):
+        dropped = ((period, cells, None) for period, cells in self._earlier.items())
+        held = ((row.period, _cells(row), row) for row in self._rows)
+        for period, present, row in chain(dropped, held):
             start = float(self._settings.periods.start(period))
             for incident, nodes in members.items():
+                cells = present
+                if is_wide(incident) and row:
+                    cells = _cells(row.as_usual())
+                elif is_wide(incident) and start >= incident.opened:
+                    continue
                 sums = cells[:, np.sort(nodes[(nodes >= 0) & (nodes < cells.shape[1])])].sum(axis=1)
                 observed = None if math.isnan(sums[_COUNTS]) else float(sums[_COUNTS])
                 expected = round(float(sums[SLOW if incident.name in self._slow else FAST]), 6)
