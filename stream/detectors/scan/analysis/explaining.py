@@ -53,10 +53,10 @@ class Review:
         start = format_local(began, self._settings.timezone)
         facts = f"{observed:.10g} counted in the period from {start}, {where(expected)}."
         more = None
-        if row.reported[place]:
-            verdict = "An incident accounts for this count."
-        elif row.unknown[place]:
+        if row.unknown[place]:
             facts, verdict = f"The count of the period from {start} is missing.", "None is scanned."
+        elif row.reported[place]:
+            verdict = "An incident accounts for this count."
         elif (more := self._more_needed(judge, place, observed + expected)) is None:
             verdict = "No higher count at this node alone would have alerted."
         else:

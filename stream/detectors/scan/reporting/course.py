@@ -2,12 +2,13 @@
 `resolved` alert."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphvigil.scanstats.surveillance.detection.windows import Windows
 from graphvigil.stream.alerts import MAX_NODES
 from graphvigil.stream.detectors.scan.reading import Amendment
 from graphvigil.stream.detectors.scan.reporting.evidence import named, where
@@ -90,12 +91,38 @@ class Course:
             own.quiet_observed += observed
             own.quiet_expected += expected
 
-    def amend(self, amendments: Iterable[Amendment]) -> None:
-        """Correct an open incident's observed totals by node for counts that came late, in the
-        periods that those totals cover."""
+    def amend(
+        self, amendments: Iterable[Amendment], windows: Windows, places: Mapping[str, int]
+    ) -> None:
+        """Correct an open incident's totals by node for counts that came late, in the periods that
+        those totals cover. The `windows` have the corrected counts, with the nodes at `places`.
+
+        Nothing is expected of a missing count. An amendment does not tell a count that was missing
+        from a 0, so a node with either is summed anew if the windows reach back to its first
+        period. If they do not, only a count that has become missing takes back its expected one.
+        """
+        rows, doubtful = {row.period: row for row in windows.rows}, set()
         for period, node, before, after, *_ in amendments:
-            if node in self.totals and period >= self.totals[node].first:
-                self.add(node, period, float(np.nan_to_num(after) - np.nan_to_num(before)), 0.0)
+            if node not in self.totals or period < self.totals[node].first:
+                continue
+            lost = 0.0
+            if node in places and windows.of_rates and (before == 0 or math.isnan(after)):
+                if self.totals[node].first in rows:
+                    doubtful.add(node)
+                elif before and period in rows and not windows.parts:
+                    known = replace(rows[period], unknown=np.zeros_like(rows[period].unknown))
+                    lost = float(known.means(self.reference)[places[node]])
+            self.add(node, period, float(np.nan_to_num(after) - np.nan_to_num(before)), -lost)
+        for node in doubtful:
+            self._sum_anew(node, windows, places[node])
+
+    def _sum_anew(self, node: str, windows: Windows, place: int) -> None:
+        """Replace a node's totals with its counts in the `windows`, without the newest period."""
+        first = self.totals[node].first
+        self.totals[node], length = Totals(first), windows.period - first + 1
+        counts, means = windows.cells(self.reference, length)
+        for at, row in enumerate(windows.within(length)[:-1]):
+            self.add(node, row.period, float(counts[at, place]), float(means[at, place]))
 
     def stands_out(self, period: int) -> None:
         """Record that the incident is unusual in the newest `period`, and add the counts of the
@@ -146,7 +173,9 @@ class Course:
             summary = f"Accepted as the new level. {subject}: about {new:.1f} counted a period"
             summary += f" at {named(sorted(self.accepted))}, {where(old)} before."
         totals, total = sorted(self.totals.items()), self.total
-        return f"{summary} While it lasted: {total[0]:.10g}, {where(total[1])}.", {
+        if any(total):  # Otherwise its counts have all been revised to missing.
+            summary += f" While it lasted: {total[0]:.10g}, {where(total[1])}."
+        return summary, {
             "outcome": "accepted" if self.accepted else outcome,
             "window": periods,
             "observed": observed,

@@ -113,7 +113,7 @@ class Findings:
             view, course = views[incident.name], courses[incident.name]
             own = (found for f, found, _ in self._claims if f.identity & incident.identity)
             course.reference = next((found.reference for found in own), course.reference)
-            course.amend(amendments)
+            course.amend(amendments, view, self._nodes.places)
             self._add_newest(course, view)
             self._add_earlier(course, incident, incident.nodes, view)
             waits[incident.name] = self._ended_for(incident, view)

@@ -1,19 +1,24 @@
 """The figures of alerts, of `why` and of the watch list, against a recount of the input."""
 
+import csv
 import json
+import math
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from graphvigil.runtime.dates import parse_time
+from graphvigil.runtime.progress import quietly
 from graphvigil.stream.detectors.scan.analysis.explaining import Review
 from graphvigil.stream.detectors.scan.analysis.record import record_of
+from graphvigil.stream.detectors.scan.analysis.scanner import Scanner
+from graphvigil.stream.detectors.scan.reading import Amendment
 from graphvigil.stream.detectors.scan.settings import ScanSettings
 from graphvigil.stream.events.times import DAY
 from graphvigil.stream.state import encoding
 from tests.support.inputs.cases import PATH, noisy
-from tests.support.inputs.streams import PATCH, steady, watch
+from tests.support.inputs.streams import GRID, IDS, PATCH, readings, steady, watch
 from tests.support.running import cli, until_idle, write_lines
 
 
@@ -50,6 +55,57 @@ def test_every_figure_is_a_recount_and_nothing_is_back_while_it_is_high(seed):
         own = {node: recount(alert, node, day_of(totals[node]["from"]), until) for node in totals}
         assert own == {node: totals[node]["observed"] for node in totals}
         assert evidence["total_observed"] == sum(own.values())
+
+
+def revised(counts, late):
+    """The alerts and the scanner, given the amendments that come in each period."""
+    settings = ScanSettings(stream="cases", recurrence="1000d", window=7)
+    scanner, alerts = Scanner.new("d", settings), []
+    for reading in readings(counts):
+        reading.amendments.extend(late.get(reading.period, ()))
+        alerts += scanner.step(settings, reading, quietly)[0]
+    return alerts, scanner
+
+
+@pytest.mark.parametrize(
+    ("days", "was", "now"),
+    [(4, 150, math.nan), (4, math.nan, 150), (4, 0, 150), (20, 150, math.nan)],
+)
+def test_an_incident_expects_counts_only_of_the_periods_that_have_one_in_the_end(days, was, now):
+    counts, end = steady(52 + days), 40 + days
+    counts[40:end, 14], counts[end - 2, 14] = 150, was
+    alerts = revised(counts, {end: [Amendment(end - 2, "14", np.nan_to_num(was), now)]})[0]
+    (totals,) = (a.evidence["total_by_node"]["14"] for a in alerts if a.status == "resolved")
+    known = days - math.isnan(now)
+    assert totals["observed"] == 150 * known
+    usual = counts[:40, 14].mean()
+    assert totals["expected"] == pytest.approx(usual * known, abs=usual / 2)
+
+
+def test_why_says_that_a_count_is_missing_though_it_had_alerted():
+    counts = steady(42)
+    counts[40, 14] = 150
+    alerts, scanner = revised(counts, {41: [Amendment(40, "14", 150, math.nan)]})
+    assert "14" in alerts[0].nodes
+    answer = Review(scanner, ScanSettings(stream="cases", window=7), 40 * DAY).why("14")
+    assert answer["summary"].startswith("The count of the period from 1970-02-10 is missing.")
+
+
+def test_the_table_measures_a_rise_of_all_nodes_against_the_usual_level(tmp_path):
+    counts = steady(75)
+    counts[40:65] = np.random.default_rng(1).poisson(60, (25, len(IDS)))
+    events = [{"op": "edge", "source": IDS[a], "target": IDS[b], "time": 0} for a, b in GRID]
+    events += [
+        {"op": "count", "stream": "cases", "node": node, "time": day * DAY, "value": value}
+        for day, row in enumerate(counts.tolist())
+        for node, value in zip(IDS, row, strict=True)
+    ]
+    config = tmp_path / "graphvigil.yaml"
+    config.write_text("detectors: [{name: d, scan: {stream: cases, recurrence: 1000d}}]")
+    printed = cli("replay", config, write_lines(tmp_path / "e.jsonl", events), "--format=csv")
+    (row,) = (r for r in csv.DictReader(printed.stdout.splitlines()) if r["status"] != "merged")
+    assert float(row["observed"]) == pytest.approx(counts[40:65].sum(), rel=0.05)
+    assert float(row["observed"]) / float(row["expected"]) == pytest.approx(3, rel=0.05)
 
 
 def test_why_says_how_many_more_would_have_alerted_and_changes_nothing():
