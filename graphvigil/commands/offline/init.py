@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import click
 import numpy as np
@@ -24,11 +25,13 @@ from graphvigil.scanstats.surveillance.control import Control
 from graphvigil.stream.config import Settings
 from graphvigil.stream.detectors.scan.analysis.scanner import WARM_UP
 from graphvigil.stream.errors import InputError
-from graphvigil.stream.events.times import DAY, WEEK, format_duration, format_time
+from graphvigil.stream.events.times import DAY, WEEK, Periods, format_duration, format_time
 
 log = logging.getLogger(__name__)
 
 _LONGEST = 36500 * DAY
+_MONDAY = 4
+"""The days from 1970-01-01 to the first Monday."""
 _KEPT = 24
 """The `edge_ttl` that is written, in periods."""
 _FLOWS = {
@@ -209,6 +212,7 @@ def _detectors(found: Survey, folder: Path) -> Iterator[str]:
     for stream, times in sorted(found.count_times.items()):
         yield "  # Connected nodes that count more than their own past leads one to expect."
         yield from _scan(f"{stream}-clusters", [f"stream: {_quoted(stream)}"], times, 1)
+        yield from _weekday(times, found.tables)
         if found.population:
             yield "      # Rates are of these people, and adjusted for any `strata`."
             yield f"      population: {_quoted(_seen_from(folder, found.population))}"
@@ -233,6 +237,18 @@ def _detectors(found: Survey, folder: Path) -> Iterator[str]:
             f"  subgraph: {{template: triangle, every: {every}}}",
         ):
             yield f"  {line}" if _wants_outliers(found) else f"  # {line}"
+
+
+def _weekday(times: set[float], tables: dict[str, Any]) -> Iterator[str]:
+    """Yield the YAML lines that start a scan's weeks on the weekday on which all its counts are
+    dated. There are none if that is Monday, or if `weeks` says when they start."""
+    if period_for(times) % WEEK or "weeks" in tables:
+        return
+    zone = ZoneInfo(tables["timezone"]) if "timezone" in tables else None
+    days = Periods(DAY, zone=zone).holding(np.array(sorted(times)))
+    if not np.ptp(days % 7) and days[0] % 7 != _MONDAY:
+        yield "      # The counts are all dated on this day of the week, so periods start on it."
+        yield f"      origin: {format_time(float(days[0]) * DAY).removesuffix('T00:00:00Z')}"
 
 
 def _scan(name: str, counted: list[str], times: set[float], among: int) -> Iterator[str]:

@@ -59,6 +59,24 @@ def test_calendar_months_get_a_period_each(step):
     assert periods.start(numbers[0]) == parse_time(dates[0][:8] + "01")
 
 
+@pytest.mark.parametrize(
+    ("first", "step", "options", "start"),
+    [
+        ("2010-12-05", "7D", [], "2010-12-05"),
+        ("2010-12-06", "7D", [], "2010-12-06"),
+        ("2010-12-08", "14D", [], "2010-12-08"),
+        ("2010-12-05", "7D", ["--timezone=Asia/Tokyo"], "2010-12-05T00:00+09:00"),
+        ("2010-12-11", "7D", ["--weeks=mmwr"], "2010-12-05"),
+    ],
+)
+def test_weeks_start_on_the_weekday_of_their_counts(first, step, options, start):
+    dates = pd.date_range(first, periods=60, freq=step).strftime("%Y-%m-%d")
+    Path("counts.csv").write_text("date,node,count\n" + "".join(f"{d},a,1\n" for d in dates))
+    cli("init", "edges.csv", "counts.csv", *options)
+    periods = settings().scans[0].periods
+    assert periods.start(periods.holding(parse_time(first))) == parse_time(start)
+
+
 def test_a_map_that_is_stated_once_does_not_expire():
     edges = [{"op": "edge", "source": "a", "target": n, "time": 60 * i} for i, n in enumerate("bc")]
     counts = [{"op": "count", "node": "a", "time": 86400 * day} for day in range(90)]
