@@ -8,6 +8,9 @@ import numpy as np
 from graphvigil.runtime.arrays import Array, Counts, Means
 from graphvigil.runtime.kernels import inlined, kernel, tight
 
+Sums = tuple[Array, Array]
+"""Observed counts and expected counts, by node, or by period and node."""
+
 
 @inlined
 def size_of(mean: float, dispersion: float) -> float:
@@ -59,7 +62,7 @@ def as_poisson(count: float, mean: float, dispersion: float, wild: float) -> tup
         return count / dispersion, level
     size = mean / (dispersion - 1)
     wanted = deviance(count, mean, size) + _stirling(size + mean) - _stirling(size + count)
-    wanted += math.log((size + count) / (size + mean)) / 2 / (1 + mean)
+    wanted = max(0.0, wanted + math.log((size + count) / (size + mean)) / 2 / (1 + mean))
     power = wild * (1 - 1 / dispersion)
     wanted = math.log1p(power * wanted) / power if power else wanted
     guess = level + math.sqrt(2 * level * wanted) + wanted

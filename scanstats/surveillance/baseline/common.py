@@ -69,6 +69,15 @@ class Common:
         credit = 10.0
         return max(1.0, float((self.fits[0] + credit) / (self.fits[1] + credit)))
 
+    def learn_level(self, outlook: Outlook, lesson: Lesson) -> None:
+        """Learn a period's total. A season that stays away does not lower the slow level, or the
+        rest of the year would look like a rise."""
+        self.levels.learn(lesson)
+        if (seasonal := outlook.seasonal) > 1:
+            exposure = lesson.exposures[0]
+            came = lesson.counts[0] * seasonal / (exposure * outlook.usual)
+            self.levels.sums[1, -1] -= exposure * (1 - min(1.0, max(came, 1 / seasonal)))
+
     def learn_bias(self, control: Control, total: float, fitted: float) -> None:
         self.fits = (1 - 1 / control.memories[1]) * self.fits + [total, fitted / self.bias]
 
@@ -91,8 +100,11 @@ class Common:
     def corrected(self, control: Control, outlook: Outlook, ratio: Ratio) -> float:
         """Estimate the factor that all nodes' counts share in a period, as from a season or a
         holiday: the forecast in `outlook`, moved toward the `ratio` of observed to expected counts
-        as far as several nodes support that."""
-        spread = self.spread(FAST)
+        as far as several nodes support that. A clear return toward the usual level is no
+        surprise, however far the forecast had fallen."""
+        back = max(0.0, min(ratio.value, outlook.usual / outlook.forecast) - 1)
+        clear = back**2 - control.ordinary**2 * control.caution * ratio.variance
+        spread = max(self.spread(FAST), clear)
         variance = control.caution * ratio.variance / max(1.0, ratio.value / control.outlier)
         gain = spread / (spread + variance + TINY) * (1 - 1 / ratio.nodes)
         return max(outlook.forecast * (1 + gain * (ratio.value - 1)), outlook.forecast * 1e-3)

@@ -6,9 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from graphvigil.runtime.arrays import Array, Counts
+from graphvigil.runtime.arrays import Array
 from graphvigil.runtime.kernels import inlined, kernel
 from graphvigil.scanstats.surveillance.control import TINY, Control
+from graphvigil.scanstats.surveillance.counts import Sums
 from graphvigil.scanstats.surveillance.reordering import taken
 
 _TURNS = 1.5
@@ -54,6 +55,9 @@ class Cycle:
     level: Array
     """Decayed sums of counts and of exposure by series, whose ratio is its level without the
     cycle."""
+    totals: Array
+    """Decayed sums of counts and of expected counts over all slots, by series. Like `level`, they
+    leave out what incidents account for, so that an outbreak makes no other time look quiet."""
     spread: float = 0.0
     """The estimated variance of the true seasonal factors, which is 0 if there is no cycle."""
     first: int | None = None
@@ -61,10 +65,18 @@ class Cycle:
 
     @classmethod
     def new(cls, slots: int, periods: float, phase: int, series: int = 0) -> Self:
-        return cls(periods, phase, np.zeros((2, slots, series), np.float32), np.zeros((2, series)))
+        sums = np.zeros((2, slots, series), np.float32)
+        return cls(periods, phase, sums, np.zeros((2, series)), np.zeros((2, series)))
 
     def reindex(self, sources: Array) -> None:
         self.sums, self.level = taken(self.sums, sources), taken(self.level, sources)
+        self.totals = taken(self.totals, sources)
+
+    def forget(self, series: Array, calendar: Calendar, dispersion: Array) -> Array:
+        """Forget the cycle of some series, and return the factors that they had in a period."""
+        factors = self.factors(calendar, dispersion)[series]
+        self.sums[..., series] = self.level[:, series] = self.totals[:, series] = 0
+        return np.asarray(factors)
 
     def has_turned(self, calendar: Calendar) -> bool:
         """Whether the cycle has been learning for a whole turn, such as a full week, by this
@@ -76,19 +88,21 @@ class Cycle:
         if not (self.spread and self.has_turned(calendar)):
             return np.ones(self.sums.shape[-1])
         credits = self._noise(dispersion) / self.spread
-        return _factors(self.sums, self._slot(calendar), self._blend, credits)
+        return _factors(self.sums, self.totals, self._slot(calendar), self._blend, credits)
 
     def learn(
-        self, control: Control, calendar: Calendar, counts: Counts, exposure: Array, noise: Array
+        self, control: Control, calendar: Calendar, usual: Sums, claimed: Sums, noise: Array
     ) -> None:
-        """Update the seasonal factors with a period's counts. `exposure` holds the other cycles'
-        factors, and `noise` is the counts' dispersion."""
+        """Update the factors with a period's counts and exposures, which hold the other cycles'
+        factors. Those that incidents have `claimed` teach only their own slot. `noise` is the
+        counts' dispersion."""
         self.first = calendar.period if self.first is None else self.first
-        turned = self.has_turned(calendar)
-        kept = (1 - 1 / control.cycle_turns) ** min(1, self.sums.shape[1] / self.periods)
-        lasts = 1 - turned / (1 + _TURNS * self.periods)
-        _add(self.level, lasts, self.sums, kept, self._slot(calendar), counts, exposure)
-        self.spread = _spread(self.sums, self._blend, self._noise(noise))
+        slot, kept = self._slot(calendar), 1 - 1 / control.cycle_turns
+        lasts = 1 - self.has_turned(calendar) / (1 + _TURNS * self.periods)
+        self.sums[:, slot] *= kept ** min(1, self.sums.shape[1] / self.periods)
+        self.totals *= kept ** (1 / self.periods)
+        _add(self.level, lasts, self.sums, self.totals, slot, usual, claimed)
+        self.spread = _spread(self.sums, self.totals, self._blend, self._noise(noise))
 
     @property
     def _blend(self) -> float:
@@ -109,43 +123,46 @@ def teach(
     cycles: list[Cycle],
     control: Control,
     calendar: Calendar,
-    counts: Counts,
-    exposure: Array,
+    usual: Sums,
+    claimed: Sums,
     noise: Array,
-    claimed: tuple[Array | float, Array | float] = (0.0, 0.0),
 ) -> None:
-    """Update the daily, weekly and yearly seasonal factors with one period's counts. Each cycle
-    learns what the others leave unexplained, and starts only once each shorter one has seen a whole
-    day or week.
+    """Update the daily, weekly and yearly factors with one period's counts and exposures. Each
+    cycle learns what the others leave unexplained, and starts only once each shorter one has seen a
+    whole day or week.
 
-    The yearly cycle also learns the counts and exposures that were attributed to incidents,
-    `claimed`. Otherwise a season that had once raised an alert would do so every year.
+    The yearly cycle also learns what incidents have `claimed`. Otherwise a season that had once
+    raised an alert would do so every year.
     """
     factors = [cycle.factors(calendar, noise) for cycle in cycles] if len(cycles) > 1 else []
     for i, cycle in enumerate(cycles):
-        others = math.prod(factors[:i] + factors[i + 1 :])
-        more, longer = claimed if cycle.phase < 0 else (0.0, 0.0)
-        cycle.learn(control, calendar, counts + more, (exposure + longer) * others, noise)
+        others, yearly = math.prod(factors[:i] + factors[i + 1 :]), cycle.phase < 0
+        more = claimed[0] * yearly, claimed[1] * (others * yearly)
+        cycle.learn(control, calendar, (usual[0], usual[1] * others), more, noise)
         if not cycle.has_turned(calendar):
             break
 
 
 @kernel
 def _add(
-    level: Array, lasts: float, sums: Array, kept: float, slot: int, counts: Counts, exposure: Array
+    level: Array, lasts: float, sums: Array, totals: Array, slot: int, usual: Sums, claimed: Sums
 ) -> None:
-    """Add a period to each series' level and to one slot, which keep the shares `lasts` and `kept`
-    of their past. In the first turn all of the level lasts, and the slots are set against its
-    final value."""
+    """Add a period to one slot, and to each series' level, of whose past the share `lasts` is kept.
+    In the first turn all of it is, and the slots are set against its final value."""
+    (counts, exposure), (more, longer) = usual, claimed
     for i in range(len(counts)):
         before = (level[0, i] + 1e-3) / (level[1, i] + 1e-9)
         level[0, i] = lasts * level[0, i] + counts[i]
         level[1, i] = lasts * level[1, i] + exposure[i]
         rate = (level[0, i] + 1e-3) / (level[1, i] + 1e-9)
-        for other in range(sums.shape[1] if lasts == 1 else 0):
-            sums[1, other, i] *= rate / before
-        sums[0, slot, i] = kept * sums[0, slot, i] + counts[i]
-        sums[1, slot, i] = kept * sums[1, slot, i] + exposure[i] * rate
+        if lasts == 1:
+            totals[1, i] *= rate / before
+            for other in range(sums.shape[1]):
+                sums[1, other, i] *= rate / before
+        totals[0, i], totals[1, i] = totals[0, i] + counts[i], totals[1, i] + exposure[i] * rate
+        if level[1, i] > 0:
+            sums[0, slot, i] += counts[i] + more[i]
+            sums[1, slot, i] += (exposure[i] + longer[i]) * rate
 
 
 @inlined
@@ -156,35 +173,29 @@ def _blended(sums: Array, kind: int, slot: int, series: int, blend: float) -> fl
     return float(sums[kind, slot, series] + blend * (sums[kind, slot - 1, series] + after))
 
 
-@kernel
-def _overall(sums: Array) -> Array:
-    """Return each series' ratio of counts to expected counts, over all slots."""
-    counts, expected = np.zeros(sums.shape[2]), np.zeros(sums.shape[2])
-    for slot in range(sums.shape[1]):
-        for i in range(len(counts)):
-            counts[i] += sums[0, slot, i]
-            expected[i] += sums[1, slot, i]
-    for i in range(len(counts)):
-        counts[i] /= expected[i] + TINY
-    return counts
+@inlined
+def _expected(sums: Array, totals: Array, slot: int, series: int, blend: float) -> float:
+    """Return what a slot would have counted at the series' overall rate."""
+    overall = totals[0, series] / (totals[1, series] + TINY)
+    return float(_blended(sums, 1, slot, series, blend) * overall)
 
 
 @kernel
-def _factors(sums: Array, slot: int, blend: float, credits: Array) -> Array:
-    factors = _overall(sums)
-    for i in range(len(factors)):
-        expected = _blended(sums, 1, slot, i, blend) * factors[i]
-        factors[i] = (_blended(sums, 0, slot, i, blend) + credits[i]) / (expected + credits[i])
+def _factors(sums: Array, totals: Array, slot: int, blend: float, credits: Array) -> Array:
+    factors = np.empty(len(credits))
+    for i, credit in enumerate(credits):
+        counts = _blended(sums, 0, slot, i, blend)
+        factors[i] = (counts + credit) / (_expected(sums, totals, slot, i, blend) + credit)
     return factors
 
 
 @kernel
-def _spread(sums: Array, blend: float, noise: Array) -> float:
+def _spread(sums: Array, totals: Array, blend: float, noise: Array) -> float:
     """Estimate the variance of the true factors, from how far the slots differ beyond `noise`."""
-    overall, excess, squares = _overall(sums), 0.0, 0.0
+    excess, squares = 0.0, 0.0
     for slot in range(sums.shape[1]):
         for i in range(0, len(noise), 1 + len(noise) // _SAMPLE):
-            expected = _blended(sums, 1, slot, i, blend) * overall[i]
+            expected = _expected(sums, totals, slot, i, blend)
             variance = noise[i] * expected
             weight = (expected / (variance + expected**2 + TINY)) ** 2
             excess += weight * ((_blended(sums, 0, slot, i, blend) - expected) ** 2 - variance)

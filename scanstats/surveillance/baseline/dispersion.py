@@ -23,7 +23,7 @@ class Dispersion:
     All nodes share the ratio 1 + a + b √mean + c × mean, and each has a factor on that which is
     shrunk toward 1, as in Robinson and Smyth (2007). Both are fitted to ((count - mean)² - count) /
     mean, which is 0 on average for Poisson counts, and which a lone case at a quiet node does not
-    move. Large values are capped, or a few bursty nodes would hide clusters at all
+    move. Large values are damped by Huber's loss, or a few bursty nodes would hide clusters at all
     the rest.
     """
 
@@ -56,9 +56,10 @@ class Dispersion:
         self.periods += 1
         kept = 1 - pace * max(1 / control.spread_memory, 3 / (self.periods + 4))
         batch, young = self.batch, self.periods <= control.settled
+        bend, most = math.inf if young else control.surge, control.outlier**2
         for _ in range(3 if young else 1):
             usual = self.of(control, means)
-            excess, products, unit = _errors(counts, means, usual, batch, control.outlier**2)
+            excess, products, unit = _errors(counts, means, usual, batch, bend, most)
             moments = kept * self.moments + products
             self.terms = _fitted(moments + control.credit / 2 * unit / self.batch**2 * _RIDGED)
         self.moments = moments
@@ -85,10 +86,10 @@ def _ratios(terms: Array, own: Array, credit: float, means: Means) -> Array:
 
 @kernel
 def _errors(
-    counts: Counts, means: Means, usual: Array, batch: float, most: float
+    counts: Counts, means: Means, usual: Array, batch: float, bend: float, most: float
 ) -> tuple[Array, Array, float]:
-    """Return each count's squared error beyond Poisson's, capped at `most` times the `usual` one.
-    Also return the weighted cross-products of 1, √mean, mean and that
+    """Return each count's squared error beyond Poisson's, damped past `bend` times the `usual` one
+    and capped at `most` times. Also return the weighted cross-products of 1, √mean, mean and that
     error, and the unit of their weights.
 
     Only a period's nodes are weighed against each other. Were the periods too, one with too low a
@@ -97,8 +98,9 @@ def _errors(
     excess, products, total = np.zeros(len(means)), np.zeros((4, 4)), 0.0
     for node, mean in enumerate(means):
         if mean > 0:
-            information = mean / (mean + batch)
+            information, bent = mean / (mean + batch), bend * usual[node]
             error = ((counts[node] - mean) ** 2 - counts[node]) / (mean + TINY)
+            error = 2 * math.sqrt(bent * error) - bent if error > bent else error
             excess[node] = min(error, most * usual[node] / (information + TINY))
             row, weight = (1.0, math.sqrt(mean), mean, excess[node]), information / usual[node] ** 2
             total += information

@@ -72,18 +72,23 @@ def _learn_levels(control: Control, baseline: Baseline, row: Row) -> None:
     baseline.levels.learn(lesson)
     noise = baseline.spreads[SLOW].of(control, row.means(SLOW))
     baseline.levels.restart(control, noise)
-    common.levels.learn(row.for_common())
+    common.learn_level(row.outlook, row.for_common())
     count, mass = np.array(row.total)[:, None]
-    teach(common.cycles, control, row.calendar, count, mass, np.array([common.noise]))
+    total, none, hours = (count, mass), (count * 0, mass * 0), len(common.cycles) > 2
+    # An ordinary morning looks like a rise of all nodes until the hours have been learnt.
+    usual, claimed = (none, total) if row.claimed and not hours else (total, none)
+    teach(common.cycles, control, row.calendar, usual, claimed, np.array([common.noise]))
     if len(row.denominators):
         volumes = np.where(np.isnan(baseline.volumes), row.denominators, baseline.volumes)
         volumes += taught * (row.denominators - volumes) / control.memories[1]
         baseline.volumes = np.where(np.isnan(baseline.denominators), np.nan, volumes)
     if baseline.cycles:
-        plain = row.turned_out * (row.denominators if len(row.denominators) else 1.0)
+        plain = row.turned_out * (row.denominators.astype(float) if len(row.denominators) else 1.0)
         capped = np.clip(row.counts, 0, control.surge * row.means(SLOW))
         claimed = capped * row.reported, plain * (row.reported & ~row.unknown)
-        teach(baseline.cycles, control, row.calendar, lesson.counts, taught * plain, noise, claimed)
+        teach(
+            baseline.cycles, control, row.calendar, (lesson.counts, taught * plain), claimed, noise
+        )
     if row.number >= control.settled:
         common.learn_bias(control, lesson.counts.sum(), row.levels[SLOW] @ lesson.exposures)
     age = baseline.ages - baseline.guarded

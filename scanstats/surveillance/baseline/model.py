@@ -190,8 +190,9 @@ class Baseline:
         """Accept a lasting rise in the counts of all nodes as normal: the overall level of the last
         few periods becomes the one that the baseline expects."""
         recent = [row.turned_out / row.outlook.seasonal for row in self.rows[-control.guard :]]
-        sums = self.common.levels.sums
-        sums[0] = sums[1] * np.median(recent)
+        sums, noise = self.common.levels.sums, np.array([self.common.noise])
+        season = self.common.cycles[-1].forget(np.arange(1), self.rows[-1].calendar, noise)
+        sums[0] = sums[1] * np.median(recent) * season
 
     def resume(self, design: Design) -> None:
         """Rebuild the working values in `now` for the newest period, so that periods which have
@@ -203,11 +204,15 @@ class Baseline:
         doubt *= np.isnan(newest.stated) if len(newest.stated) else 1
         self.now = Pass(newest.period, self.lateness.arrived(control), doubt)
 
-    def accept(self, nodes: NodeNumbers, levels: Array) -> None:
-        """Make `levels` the normal levels of these nodes from now on."""
-        sums = self.levels.sums
+    def accept(self, control: Control, nodes: NodeNumbers, levels: Array) -> None:
+        """Make `levels` the normal levels of these nodes from now on. Their seasons are forgotten,
+        as those have taken the rise for one."""
+        sums, row = self.levels.sums, self.rows[-1]
+        if len(nodes) and self.cycles and (year := self.cycles[-1]).phase < 0:
+            noise = self.spreads[SLOW].of(control, row.means(SLOW))
+            levels = levels * year.forget(nodes, row.calendar, noise)
         sums[0][:, nodes] = sums[1][:, nodes] * levels
-        self.rows[-1].reported[nodes] = True  # No window holds them to a level from before.
+        row.reported[nodes] = True  # No window holds them to a level from before.
 
     def row(
         self, control: Control, calendar: Calendar, outlook: Outlook, counts: Counts, levels: Array

@@ -84,7 +84,7 @@ class Calibration:
 
 
 def _appended(old: Array, new: Array, most: int) -> Array:
-    new = np.minimum(new, 1e30).astype(np.float32)
+    new = np.fmin(new, 1e30).astype(np.float32)
     return (np.concatenate([old, new]) if old.shape[1:] == new.shape[1:] else new)[-most:]
 
 

@@ -94,9 +94,9 @@ def is_high(control: Control, windows: Windows, observed: float, expected: float
 
 def is_raised(control: Control, windows: Windows, nodes: NodeNumbers, ratio: float) -> bool:
     """Whether counts at `ratio` times the slow reference are too high for an incident to end: over
-    `control.raised` times, and by more than as many standard deviations of one node's count."""
+    `control.raised` times, and by well over the standard deviation of one node's count."""
     batches = float(windows.adjusted(windows.references - 1, 1)[1][nodes].mean())
-    return ratio > max(control.raised, 1 + control.raised / math.sqrt(batches + TINY))
+    return ratio > max(control.raised, 1 + math.sqrt(control.raised / (batches + TINY)))
 
 
 def is_over(control: Control, ratio: float, observed: float, expected: float) -> bool:

@@ -9,10 +9,7 @@ from graphvigil.runtime.arrays import Array, Counts, Mask, Means
 from graphvigil.runtime.kernels import kernel
 from graphvigil.scanstats.surveillance.baseline.dispersion import shared
 from graphvigil.scanstats.surveillance.control import TINY
-from graphvigil.scanstats.surveillance.counts import as_poisson
-
-Sums = tuple[Array, Array]
-"""Observed counts and expected counts, by node, or by period and node."""
+from graphvigil.scanstats.surveillance.counts import Sums, as_poisson
 
 
 @kernel

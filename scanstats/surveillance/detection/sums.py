@@ -13,8 +13,8 @@ from graphvigil.scanstats.statistics.likelihood import positive_means
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import SLOW
+from graphvigil.scanstats.surveillance.counts import Sums
 from graphvigil.scanstats.surveillance.detection.rescaling import (
-    Sums,
     drift,
     held_means,
     long_sums,

@@ -23,10 +23,9 @@ from graphvigil.scanstats.statistics.likelihood import CountRatio, Test
 from graphvigil.scanstats.surveillance.baseline.model import Baseline, Design
 from graphvigil.scanstats.surveillance.baseline.rows import Row
 from graphvigil.scanstats.surveillance.control import FAST, SLOW, TINY
-from graphvigil.scanstats.surveillance.counts import PoissonCells
+from graphvigil.scanstats.surveillance.counts import PoissonCells, Sums
 from graphvigil.scanstats.surveillance.detection.candidates import best_sets, group_of
 from graphvigil.scanstats.surveillance.detection.layout import Layout
-from graphvigil.scanstats.surveillance.detection.rescaling import Sums
 from graphvigil.scanstats.surveillance.detection.sums import Pool, Series
 
 History = tuple[Baseline, Sequence[Row]]

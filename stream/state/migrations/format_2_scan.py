@@ -48,7 +48,10 @@ def _migrate_model(model: Plain) -> None:
         sums = {"sums": np.zeros((2, slots, nodes), np.float32), "level": np.zeros((2, nodes))}
         season = {"periods": year, "phase": -1, "spread": 0.0, "first": None}
         baseline["cycles"].append(season | sums)
+    for cycle in (*baseline["cycles"], *baseline["common"]["cycles"]):
+        cycle["totals"] = cycle["sums"].sum(axis=1, dtype=float)
     del calibration["periods"]
+    calibration["seen"] = np.nan_to_num(calibration["seen"])
     for name in ("simulated", "seen"):
         shapes = calibration[name].shape[-1]
         if (sizes := min(shapes - 2, 5)) > 2:  # They were 1, 2, 4, 8 and 16, up to `max_size`.

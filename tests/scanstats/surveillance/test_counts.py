@@ -49,6 +49,12 @@ def test_four_high_counts_outweigh_one_stray_one():
     assert wild[1] < wild[0] < 4 * wild[1]
 
 
+def test_a_count_barely_above_its_mean_is_adjusted_to_a_number():
+    means = np.linspace(0.01, 3, 3000)
+    counts, levels = as_poisson(means * (1 + 1e-3), means, np.full(3000, 2.0), 0.2)
+    assert counts == pytest.approx(levels, abs=0.05)
+
+
 def test_poisson_counts_are_left_alone():
     counts, means = np.array([0.0, 3, 1e12]), np.array([2.0, 1, 1e11])
     assert np.array_equal(as_poisson(counts, means, np.ones(3), 0.15), [counts, means])

@@ -1,7 +1,7 @@
 """Follows the rises that last: a wave over most of the graph, and a node's steady new level. In
 time, each is accepted as normal."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import filterfalse
 
 import numpy as np
@@ -45,9 +45,8 @@ class LastingRises:
         control, means = design.control, row.as_usual().means(SLOW)
         for incident in self.incidents.open if row.everywhere else ():
             nodes = self.nodes.places_of(incident.nodes)
-            high = row.counts > control.raised * means
-            high[nodes] = row.counts[nodes] > means[nodes]
-            if high[nodes].sum() >= control.crowd and 2 * means[high].sum() > means.sum():
+            high = row.counts > control.raised * replace(row, wide=True).as_usual().means(SLOW)
+            if high[nodes].sum() >= control.crowd and 3 * means[high].sum() > 2 * means.sum():
                 incident.keys = WIDE
                 for part in self.models.values():
                     part.baseline.learn_claimed(nodes)
@@ -74,7 +73,7 @@ class LastingRises:
         high = row.reported | (row.counts > control.raised * row.means(SLOW))
         exposures = row.base * row.turned_out
         nodes, levels = part.stays.settled(control, row.counts, exposures, watched, high)
-        part.baseline.accept(nodes, levels)
+        part.baseline.accept(control, nodes, levels)
         for node, level in zip(nodes.tolist(), levels.tolist(), strict=True):
             local = filterfalse(is_wide, self.incidents.open)
             owner = next(i.name for i in local if self.nodes.ids[node] in i.nodes)

@@ -46,6 +46,7 @@ class CycleRecord(Record):
     phase: int
     sums: Array
     level: Array
+    totals: Array
     spread: float
     first: int | None
 
