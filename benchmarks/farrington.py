@@ -36,7 +36,7 @@ write.table(scores, files[2], row.names = FALSE, col.names = FALSE)
 """
 
 
-def farrington(series=48):
+def farrington(series=192):
     random, weeks = np.random.default_rng(0), np.arange(WEEKS)[:, None]
     logs, amplitudes, noise = np.array(SCENARIOS)[np.arange(series) // 2 % len(SCENARIOS)].T
     seasonal, noise = np.arange(series) % 2 == 1, noise + 1e-6

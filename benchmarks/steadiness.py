@@ -87,7 +87,7 @@ def _replayed(folder, *arguments):
     return [a for a in map(json.loads, result.stdout.splitlines()) if a["kind"] == "cluster"]
 
 
-def warm_up(seeds=4):
+def warm_up(seeds=20):
     with tempfile.TemporaryDirectory() as folder:
         for alert in _replayed(folder, DATA / "hus/cases.csv")[:1]:
             print(f"hus is raised on {alert['raised']}: {alert['summary']}")
@@ -125,7 +125,7 @@ def river(seeds=20):
     print(f"{held} of {seeds}; expected over true {np.round(ratios, 2)}; {others} other incidents")
 
 
-def parts(trials=10):
+def parts(trials=20):
     """Rises of four periods at two adjacent nodes, after 40 calm ones."""
 
     def found(counts, **options):

@@ -77,12 +77,17 @@ def long_sums(
     inside: Mask,
     noise: Array,
     doubt: Array,
+    known: int,
     terms: Array,
     persistence: float,
 ) -> tuple[Counts, Means, Array, Array]:
-    """Sum the counts and means that are `inside` a long window. Also return two parts of each sum's
-    variance-to-mean ratio: that of its periods' `noise` and its level's `doubt`, and that of the
-    share `persistence` of all nodes' noise beyond Poisson's, whose curve has these `terms`."""
+    """Sum the counts and means that are `inside` a long window, and return two parts of each sum's
+    variance-to-mean ratio as well.
+
+    One is the `noise` of its periods and the error of its level. A learnt level has some `doubt`,
+    and rests on no more of the scan's `known` periods than came before the window. The other is the
+    share `persistence` of all nodes' noise beyond Poisson's, whose curve has these `terms`.
+    """
     nodes = counts.shape[1]
     observed, expected = np.zeros(nodes), np.zeros(nodes)
     own, lasting = np.zeros(nodes), np.zeros(nodes)
@@ -95,7 +100,9 @@ def long_sums(
                 lasting[node] += 1
     for node in range(nodes):
         whole, periods = expected[node], max(lasting[node], 1.0)
-        own[node] = max(own[node] / (whole + TINY), 1.0) + whole * doubt[node]
+        ratio = max(own[node] / (whole + TINY), 1.0)
+        young = (doubt[node] > 0) * ratio * periods / max(known - periods, 1.0)
+        own[node] = ratio + max(whole * doubt[node], young)
         lasting[node] = (periods - 1) * persistence * (shared(terms, whole / periods) - 1)
     return observed, expected, own, lasting
 

@@ -144,8 +144,9 @@ class Series:
         """
         control, (means, inside) = self._design.control, self._held(reference, first)
         noise, terms = self._noise(reference, first, means), self._baseline.spreads[reference].terms
+        errors = self._now.doubt, self._rows[-1].number + 1
         counts, whole, own, lasting = long_sums(
-            self._lessons[first:], means, inside, noise, self._now.doubt, terms, control.persistence
+            self._lessons[first:], means, inside, noise, *errors, terms, control.persistence
         )
         shown = whole * drift(counts, whole, own, control.crowd)
         return rescaled(counts, whole, own + np.maximum(lasting, shown))

@@ -308,6 +308,8 @@ class TestScans(Checks):
         for name in ("outbreak", "traffic", "weekly"):
             was, now = (engine[name]["state"]["analyst"] for engine in engines)
             now["baseline"]["cycles"] = now["baseline"]["cycles"][: len(was["baseline"]["cycles"])]
+            for cycle in (*now["baseline"]["cycles"], *now["baseline"]["common"]["cycles"]):
+                np.testing.assert_allclose(cycle.pop("totals"), cycle["sums"].sum(axis=1), 1e-5)
             assert not any(row.pop("wide") for row in now["baseline"]["rows"])
             learnt = "roster", "baseline", "stays", "ready"
             np.testing.assert_equal(picked(now, *learnt), picked(was, *learnt))

@@ -47,9 +47,10 @@ def test_the_sums_of_a_long_window():
     random, counts, means, noise, claimed = cells(12)
     inside, doubt, (a, b, c) = ~claimed, random.random(NODES), (terms := random.random(3))
     whole, periods = (means * inside).sum(axis=0), inside.sum(axis=0)
-    own = (noise * means * inside).sum(axis=0) / whole + whole * doubt
+    own = (noise * means * inside).sum(axis=0) / whole
+    own += np.maximum(whole * doubt, own * periods / (13 - periods))
     lasting = (periods - 1) * 0.25 * (a + b * np.sqrt(whole / periods) + c * whole / periods)
     np.testing.assert_allclose(
-        long_sums(counts, means, inside, noise, doubt, terms, 0.25),
+        long_sums(counts, means, inside, noise, doubt, 13, terms, 0.25),
         [(counts * inside).sum(axis=0), whole, own, lasting],
     )
