@@ -129,7 +129,8 @@ class Series:
         """Return the rescaled sums by node over the last period, the last two, and so on."""
         control, cells, first = self._design.control, self._cells, self._first(self._short)
         means, doubt = cells.means[reference, first:], self._now.doubt * self._design.adjusted
-        noise = self._noise(reference, first, means) if self._design.adjusted else means * 0 + 1
+        adjusted = self._design.adjusted
+        noise = self._noise(reference, first, means) if adjusted else np.ones_like(means)
         counts, claimed = cells.counts[first:], cells.claimed[first:]
         return short_sums(counts, claimed, means, noise, doubt, control.wild, control.persistence)
 

@@ -43,13 +43,8 @@ class LastingRises:
         found.
         """
         control, means = design.control, row.as_usual().means(SLOW)
-        for incident in self.incidents.open if row.everywhere else ():
-            nodes = self.nodes.places_of(incident.nodes)
-            high = row.counts > control.raised * replace(row, wide=True).as_usual().means(SLOW)
-            if high[nodes].sum() >= control.crowd and 3 * means[high].sum() > 2 * means.sum():
-                incident.keys = WIDE
-                for part in self.models.values():
-                    part.baseline.learn_claimed(nodes)
+        if row.everywhere:
+            self._widen(control, row, means)
         wave = next(filter(is_wide, self.incidents.open), None)
         observed, expected, watched = row.counts.sum(), means.sum(), np.array([wave is not None])
         high = watched & (row.common[SLOW] > control.raised * row.outlook.usual)
@@ -60,6 +55,19 @@ class LastingRises:
             self.courses[wave.name].accepted |= zip(wave.nodes, rises, strict=True)
             for part in self.models.values():
                 part.baseline.accept_everywhere(control)
+
+    def _widen(self, control: Control, row: Row, means: Array) -> None:
+        """If high nodes hold two thirds of the expected counts, `means`, make each incident that
+        has a crowd of them a rise of all nodes."""
+        high = row.counts > control.raised * replace(row, wide=True).as_usual().means(SLOW)
+        if not 3 * means[high].sum() > 2 * means.sum():
+            return
+        for incident in self.incidents.open:
+            nodes = self.nodes.places_of(incident.nodes)
+            if high[nodes].sum() >= control.crowd:
+                incident.keys = WIDE
+                for part in self.models.values():
+                    part.baseline.learn_claimed(nodes)
 
     def accept_levels(self, control: Control, name: str | None, watched: Array) -> None:
         """Accept as normal the level of each node that has long been steady in an incident: move
